@@ -1,0 +1,88 @@
+package verbs
+
+// Opcode is the operation of a send work request.
+type Opcode uint8
+
+// The operations.
+const (
+	Write       Opcode = 0
+	WriteImm    Opcode = 1
+	Send        Opcode = 2
+	SendImm     Opcode = 3
+	Read        Opcode = 4
+	CompareSwap Opcode = 5
+	FetchAdd    Opcode = 6
+	LocalInv    Opcode = 7
+	BindWindow  Opcode = 8
+	SendInv     Opcode = 9
+	AtomicWrite Opcode = 15
+)
+
+var opcodeNames = []string{
+	Write: "write", WriteImm: "write_imm", Send: "send", SendImm: "send_imm", Read: "read",
+	CompareSwap: "cmp_swap", FetchAdd: "fetch_add", LocalInv: "local_inv", BindWindow: "bind_mw",
+	SendInv: "send_inv", AtomicWrite: "atomic_write",
+}
+
+func (o Opcode) String() string { return name(o, opcodeNames) }
+
+// SendFlags modify a send work request.
+type SendFlags uint8
+
+// The send flags.
+const (
+	Fence SendFlags = 1 << iota
+	Signaled
+	Solicited
+	Inline // the payload is SendWR.Data, and SGEs is ignored
+)
+
+// SGE is one piece of a request's local buffer.
+type SGE struct {
+	Addr   uint64
+	Length uint32
+	LKey   Key
+}
+
+// SendWR is a request on a send queue.
+type SendWR struct {
+	ID     uint64 // returned in the completion
+	Opcode Opcode
+	Flags  SendFlags
+	SGEs   []SGE
+	Data   []byte // the payload with Inline; the 8 bytes of an AtomicWrite
+
+	Imm        uint32 // as a number: it is big-endian on the wire
+	Invalidate Key    // of SendInv and LocalInv
+
+	RemoteAddr uint64
+	RKey       Key
+	CompareAdd uint64
+	Swap       uint64
+
+	Dest Destination // on a UD queue pair
+	Bind Binding     // of BindWindow
+}
+
+// Destination is where a datagram goes.
+type Destination struct {
+	Addr AHAttr
+	QPN  QPN
+	QKey QKey
+}
+
+// Binding attaches a memory window to part of a region.
+type Binding struct {
+	Window Key // any key with the window's index
+	NewKey Key // only its tag counts
+	Region Key
+	Addr   uint64
+	Length uint64 // 0 unbinds a window of type 1
+	Access Access
+}
+
+// RecvWR is a request on a receive queue.
+type RecvWR struct {
+	ID   uint64 // returned in the completion
+	SGEs []SGE
+}
