@@ -1,0 +1,76 @@
+package fault
+
+// Level is the kind of event that a rule watches.
+type Level uint8
+
+// The levels.
+const (
+	LevelDevice  Level = iota // send work requests, or the clock, setting off a device action
+	LevelVerb                 // uverbs and rdma_cm commands
+	LevelRequest              // send work requests, and messages in need of a receive
+	LevelPacket               // packets, or FPDUs, on their way out
+	numLevels
+)
+
+// Action is what a rule does.
+type Action uint8
+
+// The actions.
+const (
+	Reset Action = iota
+	Remove
+	PortDown
+	GIDMove
+	DoorbellOverflow
+	Event
+	QPFatal
+	VerbError
+	WCError
+	Stall
+	RNR
+	CQOverrun
+	Drop
+	Delay
+	Duplicate
+	Reorder
+	Corrupt
+	Disconnect
+)
+
+// The keys that several actions share.
+const (
+	qpKeys      = "dev port pid peer qp qpn"
+	onceKeys    = qpKeys + " op after at count prob"
+	requestKeys = onceKeys + " for"
+	packetKeys  = requestKeys + " psn try"
+)
+
+var actions = [...]struct {
+	name  string
+	level Level
+	keys  string
+}{
+	Reset:            {"reset", LevelDevice, "silent " + requestKeys},
+	Remove:           {"remove", LevelDevice, requestKeys},
+	PortDown:         {"port-down", LevelDevice, "settle " + requestKeys},
+	GIDMove:          {"gid-move", LevelDevice, onceKeys},
+	DoorbellOverflow: {"doorbell-overflow", LevelDevice, "recover " + requestKeys},
+	Event:            {"event", LevelDevice, "type " + onceKeys},
+	QPFatal:          {"qp-fatal", LevelDevice, onceKeys},
+	VerbError:        {"verb-error", LevelVerb, "verb errno dev pid qp qpn after at count prob for"},
+	WCError:          {"wc-error", LevelRequest, "status vendor " + requestKeys},
+	Stall:            {"stall", LevelRequest, requestKeys},
+	RNR:              {"rnr", LevelRequest, qpKeys + " after at count prob for"},
+	CQOverrun:        {"cq-overrun", LevelRequest, requestKeys},
+	Drop:             {"drop", LevelPacket, packetKeys},
+	Delay:            {"delay", LevelPacket, "by " + packetKeys},
+	Duplicate:        {"duplicate", LevelPacket, packetKeys},
+	Reorder:          {"reorder", LevelPacket, packetKeys},
+	Corrupt:          {"corrupt", LevelPacket, packetKeys},
+	Disconnect:       {"disconnect", LevelPacket, packetKeys},
+}
+
+func (a Action) String() string { return actions[a].name }
+
+// Level returns the kind of event that the action applies to.
+func (a Action) Level() Level { return actions[a].level }

@@ -1,0 +1,87 @@
+package fault
+
+import (
+	"strings"
+	"testing"
+)
+
+var spellings = map[string]string{
+	"reset":                                      "reset",
+	" Reset , after = 100 , silent ":             "reset,silent,after=100",
+	"reset,silent=false,after=0":                 "reset,after=0",
+	"port_down,for=0.5s,settle=1500us,device=a0": "port-down,settle=1.5ms,dev=a0,for=500ms",
+	"doorbell-overflow,recover=no":               "doorbell-overflow,recover=false",
+	"doorbell-overflow,recover":                  "doorbell-overflow",
+	"event,type=IBV_EVENT_CQ_ERR":                "event,type=cq_err",
+	"verb-error,verb=ibv_create_qp_ex,errno=12":  "verb-error,verb=create_qp,errno=ENOMEM",
+	"verb-error,verb=connect":                    "verb-error,verb=rdma_connect,errno=EIO",
+	"verb-error,verb=reg_mr,errno=-eopnotsupp":   "verb-error,verb=reg_mr,errno=ENOTSUP",
+	"wc-error,status=IBV_WC_RETRY_EXC_ERR":       "wc-error,status=retry_exc_err",
+	"wc-error,op=recv,vendor=0x800F3":            "wc-error,status=general_err,vendor=0x800f3,op=recv",
+	"stall,op=IBV_WR_RDMA_WRITE_WITH_IMM+atomic": "stall,op=write_imm+atomic",
+	"drop,prob=1%,peer=::ffff:127.0.0.2":         "drop,peer=127.0.0.2,prob=0.01",
+	"drop,psn=010,try=2,qpn=0x11":                "drop,qpn=17,psn=10,try=2",
+	"drop,op=rtu,at=0":                           "drop,op=cm_rtu,at=0s",
+	"delay,by=5µs,op=cm+ack":                     "delay,by=5us,op=ack+cm",
+}
+
+func TestNamesAreAcceptedAsTyped(t *testing.T) {
+	for text, want := range spellings {
+		if r, err := Parse(text); err != nil || r.String() != want {
+			t.Errorf("%q gives %q, %v; want %q", text, r, err, want)
+		}
+	}
+}
+
+func TestRefusalsNameTheWordAndTheChoices(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                            `unknown action ""; choose from reset, remove`,
+		"rest":                        `unknown action "rest"; choose from reset, remove`,
+		"reset,psn=3":                 `reset has no key "psn"; its keys are silent, dev`,
+		"reset,after":                 "after needs a value",
+		"reset,after=1,after=2":       "after is given twice",
+		"reset,count=2":               "count needs after=",
+		"reset,for=100":               `"100" is not a time with a unit`,
+		"reset,op=ack":                `unknown operation "ack"; choose from request, send`,
+		"drop,op=recv":                `unknown operation "recv"`,
+		"drop,op=cm,qp=1":             "belong to no QP",
+		"drop,prob=5":                 `"5" is not a probability`,
+		"drop,prob=NaN":               `"NaN" is not a probability`,
+		"drop,qp=0":                   `"0" is not a whole number from 1`,
+		"drop,peer=host":              `"host" is not an IP address`,
+		"delay":                       "needs a key such as by=",
+		"event":                       "needs a key such as type=",
+		"wc-error,status=retry":       `unknown status "retry"; choose from loc_len_err`,
+		"wc-error,status=success":     "not an error",
+		"verb-error,verb=ibv_poll_cq": "cannot make the call fail; use wc-error",
+		"verb-error,verb=x":           `unknown verb "x"; choose from open_device`,
+		"verb-error,errno=EFOO":       `unknown errno "EFOO"`,
+	} {
+		if _, err := Parse(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gives %v; want %q", text, err, want)
+		}
+	}
+}
+
+func TestEveryVerbHasAName(t *testing.T) {
+	for v := VerbOpenDevice; v < NumVerbs; v++ {
+		if got, err := ParseVerb(v.String()); got != v || v.String() == "" {
+			t.Errorf("verb %d is %q, which reads as %d, %v", v, v, got, err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for text := range spellings {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		r, err := Parse(text)
+		if err != nil || len(r.String()) > maxRuleLen {
+			return
+		}
+		if again, err := Parse(r.String()); err != nil || again != r {
+			t.Fatalf("%q prints as %q, which reads as %q, %v", text, r, again, err)
+		}
+	})
+}
