@@ -1,0 +1,49 @@
+GO ?= go
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+# Every build tag in the tree, so that vet and the linter see all the code.
+TAGS := full,interop
+
+UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v '^gsiw/tests')
+
+.PHONY: build demo deps test test-full test-race lint cross clean
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -o bin/gsiwd ./cmd/gsiwd
+
+demo: build
+	@scripts/install-packages demo
+	bin/gsiwd run -- sh -c 'ibv_rc_pingpong -g 1 -c & sleep 1; ibv_rc_pingpong -g 1 -c localhost'
+
+deps:
+	@scripts/install-packages demo test test-full
+
+# The end-to-end tests build gsiwd themselves, unseen by Go's test cache.
+test:
+	@scripts/install-packages demo test
+	$(GO) test $(UNIT_PACKAGES)
+	$(GO) test -count=1 -timeout 20m ./tests/...
+
+# The longer runs: tests named TestFull..., in files with the build tag "full".
+test-full: deps
+	$(GO) test -count=1 -timeout 45m -tags full -run '^TestFull' ./...
+
+test-race:
+	@scripts/install-packages test
+	CGO_ENABLED=1 $(GO) test -race -timeout 20m $(UNIT_PACKAGES)
+
+lint: $(LINT)
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+	$(GO) vet -tags $(TAGS) ./...
+	$(LINT) run --build-tags $(TAGS) ./...
+
+$(LINT):
+	GOBIN=$(abspath $(@D)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+cross:
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) build -trimpath -o bin/arm64/gsiwd ./cmd/gsiwd
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet -tags $(TAGS) ./...
+
+clean:
+	rm -rf bin dist
