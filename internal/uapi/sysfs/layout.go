@@ -1,0 +1,220 @@
+package sysfs
+
+import (
+	"fmt"
+	"net"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"gsiw/internal/uapi/ibdev"
+	"gsiw/verbs"
+)
+
+const (
+	verbsABI = 6 // IB_USER_VERBS_ABI_VERSION
+
+	// pciBus is in a domain that no machine has, so that it hides nothing.
+	pciBus = "0e00:00"
+)
+
+// kind is the type of an entry, in the order in which entries are made. A
+// device thus appears in its class only when all its files are there.
+type kind uint8
+
+const (
+	directory kind = iota
+	file
+	link
+	classLink
+)
+
+type entry struct {
+	kind kind
+	text string // a file's content, or a link's target
+}
+
+// A layout is a whole tree, by paths relative to its root.
+type layout map[string]entry
+
+func (l layout) add(name string, e entry) {
+	l[name] = e
+	if parent := path.Dir(name); parent != "." {
+		if _, made := l[parent]; !made {
+			l.add(parent, entry{kind: directory})
+		}
+	}
+}
+
+func (l layout) files(dir string, values map[string]string) {
+	for name, value := range values {
+		l.add(path.Join(dir, name), entry{file, value + "\n"})
+	}
+}
+
+func (l layout) link(k kind, name, target string) {
+	// Going by way of the target's parent keeps its name last, as the kernel does.
+	up, _ := filepath.Rel(path.Dir(name), path.Dir(target)) // cannot fail on two relative paths
+	l.add(name, entry{k, path.Join(up, path.Base(target))})
+}
+
+// member makes the directory of a class's member, below its parent device.
+func (l layout) member(parent, class, name string) string {
+	dir := path.Join(parent, class, name)
+	l.link(link, dir+"/subsystem", "sys/class/"+class)
+	l.link(classLink, path.Join("sys/class", class, name), dir)
+	return dir
+}
+
+const virtual = "sys/devices/virtual"
+
+func layOut(devices []ibdev.Device) layout {
+	l := layout{}
+	l.add("sys/class/infiniband", entry{kind: directory})
+	l.files("sys/class/infiniband_verbs", map[string]string{"abi_version": strconv.Itoa(verbsABI)})
+	l.node(virtual, "misc", ibdev.CMNode)
+	for _, d := range devices {
+		l.device(d)
+	}
+	return l
+}
+
+func (l layout) node(parent, class string, n ibdev.Node) string {
+	dir, number := l.member(parent, class, n.Name), fmt.Sprintf("%d:%d", n.Major, n.Minor)
+	l.files("dev/infiniband", map[string]string{n.Name: number})
+	l.files(dir, map[string]string{
+		"abi_version": strconv.Itoa(n.ABI),
+		"dev":         number,
+		"uevent":      fmt.Sprintf("MAJOR=%d\nMINOR=%d\nDEVNAME=infiniband/%s\nDEVMODE=0666", n.Major, n.Minor, n.Name),
+	})
+	return dir
+}
+
+func (l layout) device(d ibdev.Device) {
+	parent := virtual
+	if d.PCI != nil {
+		parent = l.pciFunction(d)
+	}
+	dir, nodeDir := l.member(parent, "infiniband", d.Name), l.node(parent, "infiniband_verbs", d.Node())
+	l.files(nodeDir, map[string]string{"ibdev": d.Name})
+	l.files(dir, d.Attributes)
+	l.files(dir, map[string]string{
+		"fw_ver":         d.Firmware,
+		"node_desc":      d.Description,
+		"node_guid":      guidText(d.GUID),
+		"node_type":      d.NodeType().String(),
+		"sys_image_guid": guidText(d.GUID),
+		"uevent":         "NAME=" + d.Name,
+	})
+	if d.PCI != nil {
+		l.link(link, dir+"/device", parent)
+		l.link(link, nodeDir+"/device", parent)
+	} else {
+		// Linux gives a software device no "device". Ours has one that holds only
+		// net/, where scripts written for hardware look for the interface.
+		parent = dir + "/device"
+		l.files(dir, map[string]string{"parent": d.Ports[0].Netdev.Name})
+	}
+	for i, p := range d.Ports {
+		l.port(fmt.Sprintf("%s/ports/%d", dir, i+1), d.Transport, p)
+		l.netdev(parent, i, p.Netdev)
+	}
+}
+
+func (l layout) pciFunction(d ibdev.Device) string {
+	const ethernetClass = 0x020000
+	id, slot := d.PCI, fmt.Sprintf("%s:%02x.0", pciBus, d.Number)
+	dir := fmt.Sprintf("sys/devices/pci%s/%s", pciBus, slot)
+	alias := fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd00000000bc02sc00i00", id.Vendor, id.Device, id.Vendor)
+	l.files(dir, map[string]string{
+		"class":            fmt.Sprintf("0x%06x", ethernetClass),
+		"device":           fmt.Sprintf("0x%04x", id.Device),
+		"irq":              "0",
+		"modalias":         alias,
+		"numa_node":        "-1",
+		"revision":         fmt.Sprintf("0x%02x", id.Revision),
+		"subsystem_device": "0x0000",
+		"subsystem_vendor": fmt.Sprintf("0x%04x", id.Vendor),
+		"vendor":           fmt.Sprintf("0x%04x", id.Vendor),
+		"uevent": fmt.Sprintf("DRIVER=%s\nPCI_CLASS=%X\nPCI_ID=%04X:%04X\nPCI_SLOT_NAME=%s\nMODALIAS=%s",
+			d.Driver, ethernetClass, id.Vendor, id.Device, slot, alias),
+	})
+	l.link(classLink, "sys/bus/pci/devices/"+slot, dir)
+	return dir
+}
+
+func (l layout) netdev(parent string, portIndex int, n ibdev.Netdev) {
+	dir := path.Join(parent, "net", n.Name)
+	if _, shared := l[dir]; shared || n.Name == "" {
+		return
+	}
+	l.files(dir, map[string]string{
+		"address":  net.HardwareAddr(n.MAC[:]).String(),
+		"dev_id":   "0x0",
+		"dev_port": strconv.Itoa(portIndex),
+		"ifindex":  strconv.Itoa(n.Index),
+	})
+}
+
+func (l layout) port(dir string, transport verbs.Transport, p ibdev.Port) {
+	logical, physical := p.State()
+	l.files(dir, map[string]string{
+		"cap_mask":       fmt.Sprintf("0x%08x", p.CapFlags),
+		"lid":            "0x0",
+		"lid_mask_count": "0",
+		"link_layer":     "Ethernet",
+		"phys_state":     physical.String(),
+		"rate":           rateText(p.Width, p.Speed),
+		"sm_lid":         "0x0",
+		"sm_sl":          "0",
+		"state":          logical.String(),
+	})
+	gidType := "IB/RoCE v1" // what Linux says of an iWARP port
+	if transport == verbs.RoCE {
+		gidType = "RoCE v2"
+		l.files(dir, map[string]string{"pkeys/0": "0xffff"})
+	}
+	l.add(dir+"/gid_attrs/ndevs", entry{kind: directory})
+	l.add(dir+"/gid_attrs/types", entry{kind: directory})
+	for i, gid := range p.GIDs {
+		slot := strconv.Itoa(i)
+		l.files(dir+"/gids", map[string]string{slot: hexGroups(gid[:])})
+		// Linux fails the read of an empty slot's attributes; we fail the open.
+		if gid != (verbs.GID{}) {
+			l.files(dir+"/gid_attrs", map[string]string{"ndevs/" + slot: p.Netdev.Name, "types/" + slot: gidType})
+		}
+	}
+	for group, counters := range map[string][]ibdev.Counter{"counters": p.Counters, "hw_counters": p.HWCounters} {
+		for _, c := range counters {
+			l.files(path.Join(dir, group), map[string]string{c.Name: strconv.FormatUint(c.Value, 10)})
+		}
+	}
+	// How many milliseconds old a counter may be.
+	l.files(dir, map[string]string{"hw_counters/lifespan": "0"})
+}
+
+func guidText(guid uint64) string {
+	return fmt.Sprintf("%04x:%04x:%04x:%04x", uint16(guid>>48), uint16(guid>>32), uint16(guid>>16), uint16(guid))
+}
+
+func hexGroups(b []byte) string {
+	var groups []string
+	for ; len(b) >= 2; b = b[2:] {
+		groups = append(groups, fmt.Sprintf("%x", b[:2]))
+	}
+	return strings.Join(groups, ":")
+}
+
+// rateText returns a port's rate, such as "100 Gb/sec (4X EDR)".
+func rateText(width, speed uint8) string {
+	lanes := map[uint8]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}[width]
+	lane := map[uint8]struct {
+		gbps float64
+		name string
+	}{
+		1: {2.5, "SDR"}, 2: {5, "DDR"}, 4: {10, "QDR"}, 8: {10, "FDR10"},
+		16: {14, "FDR"}, 32: {25, "EDR"}, 64: {50, "HDR"}, 128: {100, "NDR"},
+	}[speed]
+	return fmt.Sprintf("%g Gb/sec (%gX %s)", lanes*lane.gbps, lanes, lane.name)
+}
