@@ -1,0 +1,137 @@
+package nldev
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"gsiw/internal/uapi/ibdev"
+	"gsiw/verbs"
+)
+
+// entriesPerMessage keeps a message of the largest entries, cm_ids with two
+// addresses, within the one page that iproute2 reads at a time.
+const entriesPerMessage = 10
+
+// A resource is one object, ready to be sent.
+type resource struct {
+	ibdev.Object
+	port  uint8 // 0 if it belongs to none
+	attrs body
+}
+
+// A resourceTable is one kind of object, as `rdma resource show` lists it.
+type resourceTable struct {
+	nest, entry, id attr
+	collect         func(ibdev.Resources) []resource
+}
+
+var resourceTables = map[command]resourceTable{
+	cmdResCtxGet:  {attrCtx, attrCtxEntry, attrCtxN, func(r ibdev.Resources) []resource { return each(r.Contexts, context) }},
+	cmdResPDGet:   {attrPD, attrPDEntry, attrPDN, func(r ibdev.Resources) []resource { return each(r.PDs, pd) }},
+	cmdResCQGet:   {attrCQ, attrCQEntry, attrCQN, func(r ibdev.Resources) []resource { return each(r.CQs, cq) }},
+	cmdResMRGet:   {attrMR, attrMREntry, attrMRN, func(r ibdev.Resources) []resource { return each(r.MRs, mr) }},
+	cmdResSRQGet:  {attrSRQ, attrSRQEntry, attrSRQN, func(r ibdev.Resources) []resource { return each(r.SRQs, srq) }},
+	cmdResQPGet:   {attrQP, attrQPEntry, attrLQPN, func(r ibdev.Resources) []resource { return each(r.QPs, qp) }},
+	cmdResCMIDGet: {attrCMID, attrCMIDEntry, attrCMIDN, func(r ibdev.Resources) []resource { return each(r.CMIDs, cmID) }},
+}
+
+func each[T any](objects []T, describe func(T) resource) []resource {
+	resources := make([]resource, len(objects))
+	for i, o := range objects {
+		resources[i] = describe(o)
+	}
+	return resources
+}
+
+// list answers a dump with a device's or a port's objects, and any other
+// request with the object that it names.
+func (t resourceTable) list(src Source, r request) (bodies []body, err error) {
+	d, err := findDevice(src, r)
+	if err != nil {
+		return nil, err
+	}
+	port, err := findPort(d, r)
+	if err != nil {
+		return nil, err
+	}
+	resources := slices.DeleteFunc(t.collect(src.Resources(d.Index)), func(res resource) bool {
+		return port != 0 && port != uint32(res.port)
+	})
+	if !r.isDump() {
+		id, given := r.u32(t.id)
+		n := slices.IndexFunc(resources, func(res resource) bool { return res.ID == id })
+		if !given || n < 0 {
+			return nil, verbs.Errorf(unix.ENOENT, "%s has no such object numbered %d", d.Name, id)
+		}
+		return []body{t.describe(handle(d), resources[n])}, nil
+	}
+	for chunk := range slices.Chunk(resources, entriesPerMessage) {
+		var table body
+		for _, res := range chunk {
+			table = table.put(t.entry, t.describe(nil, res))
+		}
+		bodies = append(bodies, handle(d).put(t.nest, table))
+	}
+	return bodies, nil
+}
+
+func (t resourceTable) describe(b body, res resource) body {
+	if res.port != 0 {
+		b = b.u32(attrPortIndex, uint32(res.port))
+	}
+	return append(b.u32(t.id, res.ID).u32(attrPID, uint32(res.PID)), res.attrs...)
+}
+
+func summary(d ibdev.Device, r ibdev.Resources) body {
+	var table body
+	for _, kind := range []struct {
+		name  string
+		count int
+	}{
+		{"pd", len(r.PDs)}, {"cq", len(r.CQs)}, {"qp", len(r.QPs)}, {"cm_id", len(r.CMIDs)},
+		{"mr", len(r.MRs)}, {"ctx", len(r.Contexts)}, {"srq", len(r.SRQs)},
+	} {
+		table = table.put(attrSummaryEntry, body{}.text(attrSummaryName, kind.name).u64(attrSummaryCount, uint64(kind.count)))
+	}
+	return handle(d).put(attrSummary, table)
+}
+
+func context(o ibdev.Object) resource { return resource{Object: o} }
+
+func pd(p ibdev.PD) resource {
+	return resource{Object: p.Object, attrs: body{}.u64(attrUseCount, uint64(p.Users)).u32(attrCtxN, p.Context)}
+}
+
+func cq(c ibdev.CQ) resource {
+	b := body{}.u32(attrCQE, uint32(c.Entries)).u64(attrUseCount, uint64(c.Users))
+	return resource{Object: c.Object, attrs: b.u32(attrCtxN, c.Context)}
+}
+
+// Linux shows keys only to the administrator. Here that is the user.
+func mr(m ibdev.MR) resource {
+	b := body{}.u32(attrRKey, uint32(m.Key)).u32(attrLKey, uint32(m.Key))
+	return resource{Object: m.Object, attrs: b.u64(attrMRLength, m.Length).u32(attrPDN, m.PD)}
+}
+
+func srq(s ibdev.SRQ) resource {
+	const basic = 0 // IB_SRQT_BASIC
+	return resource{Object: s.Object, attrs: body{}.u8(attrType, basic).u32(attrPDN, s.PD)}
+}
+
+func qp(q ibdev.QP) resource {
+	const migrated = 0 // IB_MIG_MIGRATED
+	b := body{}.u32(attrPDN, q.PD).u32(attrSQPSN, uint32(q.Attr.SQPSN)).u8(attrType, uint8(q.Type)).u8(attrState, uint8(q.Attr.State))
+	if q.Type != verbs.UD {
+		b = b.u32(attrRQPN, uint32(q.Attr.DestQPN)).u32(attrRQPSN, uint32(q.Attr.RQPSN)).u8(attrPathMigState, migrated)
+	}
+	return resource{q.Object, q.Attr.Port, b}
+}
+
+func cmID(c ibdev.CMID) resource {
+	b := body{}.u32(attrPortSpace, uint32(c.PortSpace)).u8(attrState, c.State).sockaddr(attrSrcAddr, c.Src).sockaddr(attrDstAddr, c.Dst)
+	if c.QPN != 0 {
+		b = b.u32(attrLQPN, uint32(c.QPN)).u8(attrType, uint8(c.QPType))
+	}
+	return resource{c.Object, c.Port, b}
+}
