@@ -1,0 +1,129 @@
+// Package capture writes RoCEv2 packets and iWARP streams to a pcapng file, as
+// an Ethernet tap would have seen them.
+package capture
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/layers"
+	"github.com/google/gopacket/pcapgo"
+
+	"gsiw/wire/rocev2"
+)
+
+// Writer is a capture file. It is safe for concurrent use. After its first
+// failure, such as a full disk, it writes nothing more.
+type Writer struct {
+	// OnError, if set before use, hears of that failure. It must not call the Writer.
+	OnError func(error)
+
+	mu      sync.Mutex
+	file    *os.File
+	pcapng  *pcapgo.NgWriter
+	frame   []byte
+	segment gopacket.SerializeBuffer
+	streams uint32
+	err     error
+}
+
+// Create creates or truncates a capture file.
+func Create(path string) (*Writer, error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	pcapng, err := pcapgo.NewNgWriterInterface(file,
+		pcapgo.NgInterface{Name: "gsiwd", LinkType: layers.LinkTypeEthernet, TimestampResolution: 9},
+		pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "gsiwd"}})
+	if err == nil {
+		err = pcapng.Flush()
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &Writer{file: file, pcapng: pcapng, segment: gopacket.NewSerializeBuffer()}, nil
+}
+
+// RoCE records a packet.
+func (w *Writer) RoCE(t time.Time, p *rocev2.Packet) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.write(t, p.Append(w.udpHeaders(&p.Route, p.Len()), 0))
+}
+
+// RawRoCE records a UDP payload as it is, with IP ID 0.
+func (w *Writer) RawRoCE(t time.Time, route rocev2.Route, datagram []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.write(t, append(w.udpHeaders(&route, len(datagram)), datagram...))
+}
+
+func (w *Writer) udpHeaders(route *rocev2.Route, n int) []byte {
+	return route.AppendHeaders(w.ethernetHeader(route.Src.Addr(), route.Dst.Addr()), n, 0)
+}
+
+// ethernetHeader starts a frame.
+func (w *Writer) ethernetHeader(src, dst netip.Addr) []byte {
+	kind := layers.EthernetTypeIPv6
+	if dst.Is4() {
+		kind = layers.EthernetTypeIPv4
+	}
+	return binary.BigEndian.AppendUint16(appendMAC(appendMAC(w.frame[:0], dst), src), uint16(kind))
+}
+
+// appendMAC appends a group's Ethernet address (RFC 1112, 2464), or a locally
+// administered one that ends as the IP address does.
+func appendMAC(b []byte, addr netip.Addr) []byte {
+	ip := addr.As16()
+	switch {
+	case !addr.IsMulticast():
+		return append(append(b, 0x02, 0x00), ip[12:]...)
+	case addr.Is4():
+		return append(b, 0x01, 0x00, 0x5e, ip[13]&0x7f, ip[14], ip[15])
+	}
+	return append(append(b, 0x33, 0x33), ip[12:]...)
+}
+
+func (w *Writer) write(t time.Time, frame []byte) {
+	w.frame = frame
+	if w.err == nil {
+		w.check(w.pcapng.WritePacket(gopacket.CaptureInfo{Timestamp: t, CaptureLength: len(frame), Length: len(frame)}, frame))
+	}
+}
+
+func (w *Writer) check(err error) {
+	if err == nil || w.err != nil {
+		return
+	}
+	w.err = fmt.Errorf("the capture is incomplete: %w", err)
+	if w.OnError != nil {
+		w.OnError(w.err)
+	}
+}
+
+// Flush writes out what is buffered, and returns the first failure so far.
+func (w *Writer) Flush() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.check(w.pcapng.Flush())
+	return w.err
+}
+
+// Close flushes and closes the file, and returns the first failure. What is
+// recorded afterwards is dropped.
+func (w *Writer) Close() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.check(w.pcapng.Flush())
+	w.check(w.file.Close())
+	err := w.err
+	w.err = os.ErrClosed
+	return err
+}
