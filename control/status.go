@@ -21,9 +21,18 @@ type Device struct {
 	Ports     []Port   `json:"ports"`
 	QPs       []QP     `json:"qps"`
 	Doorbells Recovery `json:"doorbells"`
+	Work      Work     `json:"work"`
 
 	// Counters only ever grow, even across a reset.
 	Counters map[string]uint64 `json:"counters"`
+}
+
+// Work counts the work requests of a device.
+type Work struct {
+	Sends     uint64 `json:"sends"`     // taken from send queues
+	Receives  uint64 `json:"receives"`  // used by arriving messages
+	Succeeded uint64 `json:"succeeded"` // completions
+	Failed    uint64 `json:"failed"`    // completions, flushes included
 }
 
 // Port is one port of a device.
