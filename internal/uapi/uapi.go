@@ -22,11 +22,16 @@ type Kernel interface {
 	// symbolic links must be relative.
 	//
 	// It replaces /dev/infiniband, /sys/class/infiniband*,
-	// /sys/devices/virtual/infiniband* and rdma_cm of the misc class. It also
-	// adds whatever it has of /sys/devices/pci* and /sys/bus/pci/devices/*.
+	// /sys/devices/virtual/infiniband* and rdma_cm of the misc class. Elsewhere
+	// under /sys it adds what the host lacks, such as a PCI bus of its own.
 	//
 	// A device node is a regular file that holds "MAJOR:MINOR\n".
 	Root() string
+
+	// Refresh brings up to date a file that is about to be opened, given by its
+	// path from Root. It is called for those in a directory named counters or
+	// hw_counters, which change too often to be kept current.
+	Refresh(path string)
 
 	// Open opens the node of /dev/infiniband with the given base name.
 	Open(c Caller, name string) (File, error)

@@ -1,0 +1,99 @@
+package intercept
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// chdir moves the caller into the real directory behind one of ours, where
+// relative paths then work with no help.
+//
+// Only a process itself can change its directory. So we swap the path in its
+// memory, let the call through, and use ptrace to hold the thread at the end of
+// the call until the path has been put back.
+func (c *call) chdir() result {
+	return c.withPath(c.args[0], follow, func(e *entry) result {
+		if !e.is(unix.S_IFDIR) {
+			return status(unix.ENOTDIR)
+		}
+		own := &call{server: c.server, notification: c.notification}
+		go func() {
+			// The tracer is a thread. This one ends with the goroutine, which
+			// lets go of the caller whatever has happened.
+			runtime.LockOSThread()
+			if err := own.redirect(e.real); err != nil {
+				own.answer(status(err))
+			}
+		}()
+		return parked
+	})
+}
+
+// redirect answers the call, unless it returns an error.
+func (c *call) redirect(dir string) error {
+	addr := int64(c.args[0])
+	// Unlike process_vm_writev, this file can change a string constant.
+	mem, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", c.thread()), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = mem.Close() }()
+	fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFD(fd)
+	name := fmt.Appendf(nil, "/proc/%d/fd/%d\x00", os.Getpid(), fd) // short enough for most
+	if !c.mayOverwrite(len(name)) {
+		return unix.EACCES
+	}
+	saved := make([]byte, len(name))
+	if _, err := mem.ReadAt(saved, addr); err != nil || !c.listener.waiting(c.id) {
+		return unix.EFAULT
+	}
+	if err := unix.PtraceSeize(c.thread()); err != nil {
+		return err
+	}
+	if err := unix.PtraceInterrupt(c.thread()); err != nil {
+		return err
+	}
+	if _, err := mem.WriteAt(name, addr); err != nil {
+		return unix.EFAULT
+	}
+	c.listener.settle(c.id)
+	c.answer(pass)
+	for !traceStopped(c.thread()) && stillTraced(c.thread()) {
+		time.Sleep(retryDelay)
+	}
+	_, _ = mem.WriteAt(saved, addr)
+	_ = unix.PtraceDetach(c.thread())
+	return nil
+}
+
+// mayOverwrite reports whether size bytes at the caller's path are ours to
+// borrow. Past its end they are only if no other thread could be using them.
+func (c *call) mayOverwrite(size int) bool {
+	if old, _ := c.readPath(c.args[0]); size <= len(old)+1 {
+		return true
+	}
+	threads, _ := procNumber(fmt.Sprintf("/proc/%d/status", c.thread()), "Threads", 10)
+	return threads == 1
+}
+
+// traceStopped reports whether our tracee has stopped. Waiting for that would
+// compete with the loop that reaps children.
+func traceStopped(tid int) bool {
+	var info unix.Siginfo
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(tid), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
+	return errno != unix.ESRCH
+}
+
+func stillTraced(tid int) bool {
+	tracer, _ := procNumber(fmt.Sprintf("/proc/%d/status", tid), "TracerPid", 10)
+	return tracer == unix.Gettid()
+}

@@ -1,0 +1,122 @@
+package intercept
+
+import (
+	"unsafe"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// Offsets in struct seccomp_data. Both architectures are little-endian, so an
+// argument's offset is that of its low half, which is all of an int.
+const (
+	offsetNr   = 0
+	offsetArch = 4
+	offsetArgs = 16
+)
+
+// A test compares the low half of one argument with a value.
+type test struct {
+	arg   uint32
+	op    bpf.JumpTest
+	value uint32
+}
+
+// A condition holds if all the tests of any one of its clauses do.
+type condition [][]test
+
+var always = condition{nil}
+
+func equals(arg uint32, value int64) condition {
+	return condition{{{arg, bpf.JumpEqual, uint32(value)}}}
+}
+
+func lacks(arg uint32, bits uint32) condition {
+	return condition{{{arg, bpf.JumpBitsNotSet, bits}}}
+}
+
+// inWindow holds if the first argument is a descriptor number that may be ours.
+func inWindow() condition {
+	var c condition
+	for _, w := range windows {
+		c = append(c, []test{{0, bpf.JumpGreaterOrEqual, uint32(w.first)}, {0, bpf.JumpLessOrEqual, uint32(w.last)}})
+	}
+	return c
+}
+
+func (c condition) or(d condition) condition { return append(c[:len(c):len(c)], d...) }
+
+func (c condition) and(d condition) condition {
+	var both condition
+	for _, x := range c {
+		for _, y := range d {
+			both = append(both, append(x[:len(x):len(x)], y...))
+		}
+	}
+	return both
+}
+
+// compile returns code that traps the call if c holds, and else allows it.
+func (c condition) compile() []bpf.Instruction {
+	var code []bpf.Instruction
+	for _, clause := range c {
+		for i, t := range clause {
+			rest := 2*(len(clause)-i-1) + 1
+			code = append(code,
+				bpf.LoadAbsolute{Off: offsetArgs + 8*t.arg, Size: 4},
+				bpf.JumpIf{Cond: t.op, Val: t.value, SkipFalse: uint8(rest)})
+		}
+		code = append(code, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF})
+	}
+	return append(code, bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW})
+}
+
+// filter returns the seccomp program for a table of traps. Programs of another
+// architecture run untouched, and see no device of ours.
+func filter(traps []trap) []bpf.Instruction {
+	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
+	code := []bpf.Instruction{
+		bpf.LoadAbsolute{Off: offsetArch, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: auditArch, SkipTrue: 1},
+		allow,
+		bpf.LoadAbsolute{Off: offsetNr, Size: 4},
+	}
+	for _, t := range traps {
+		body := t.when.compile()
+		code = append(code, bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(t.nr), SkipFalse: uint8(len(body))})
+		code = append(code, body...)
+	}
+	return append(code, allow)
+}
+
+// installFilter applies to the calling thread, and to all that it goes on to
+// execute and fork.
+func installFilter(traps []trap) (listener, error) {
+	code, err := bpf.Assemble(filter(traps))
+	if err != nil {
+		return 0, err
+	}
+	program := unix.SockFprog{Len: uint16(len(code)), Filter: (*unix.SockFilter)(unsafe.Pointer(&code[0]))}
+	// Without WAIT_KILLABLE_RECV a signal could make a command run twice.
+	// Without SPEC_ALLOW some kernels would slow the programs down as they do
+	// sandboxed ones.
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
+		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
+	install := func() (uintptr, unix.Errno) {
+		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+		return fd, errno
+	}
+	fd, errno := install()
+	if errno == unix.EACCES {
+		// no_new_privs breaks sudo and setuid, so it is left unset for a user
+		// who is allowed to do without it.
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return 0, err
+		}
+		fd, errno = install()
+	}
+	if errno != 0 {
+		return 0, errno
+	}
+	return listener(fd), nil
+}

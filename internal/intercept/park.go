@@ -1,0 +1,105 @@
+package intercept
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gsiw/internal/uapi"
+)
+
+const (
+	// signalDelay is the longest that a parked call keeps a signal waiting.
+	signalDelay = 5 * time.Millisecond
+	// retryDelay is the pause before another look at something in flux.
+	retryDelay = 100 * time.Microsecond
+
+	// errRestart is ERESTARTSYS. On the way to the signal's handler Linux turns
+	// it into a restart or EINTR, as that handler asked.
+	errRestart = unix.Errno(512)
+)
+
+// parkedWrite is a blocking write that waits for an event.
+type parkedWrite struct {
+	call
+	file *openFile
+	data []byte
+	// ready is a read end of the file's pipe. Like a call blocked in Linux, it
+	// also keeps the file open.
+	ready *os.File
+	stat  *os.File // /proc/TID/task/TID/stat
+}
+
+// park answers a write later, from a goroutine of its own.
+func (c *call) park(f *openFile, data []byte) result {
+	stat, err := os.Open(fmt.Sprintf("/proc/%d/task/%[1]d/stat", c.thread()))
+	if err != nil {
+		return status(err)
+	}
+	fd, err := f.describe(unix.O_NONBLOCK)
+	if err != nil {
+		_ = stat.Close()
+		return status(err)
+	}
+	w := &parkedWrite{
+		call: call{server: c.server, notification: c.notification, process: c.process},
+		file: f, data: bytes.Clone(data), ready: os.NewFile(uintptr(fd), "readiness"), stat: stat,
+	}
+	go func() {
+		r := w.wait()
+		// Closed first, so that the program's own close can be the last.
+		_ = w.ready.Close()
+		_ = w.stat.Close()
+		w.answer(r)
+	}()
+	return parked
+}
+
+// wait returns once there is an event or a signal for the caller.
+//
+// Linux holds back a signal until we answer, and does not tell us of it. But
+// the thread then moves from an interruptible sleep, S, to a killable one, D.
+// While it is running it may be on its way there, and must not get an event: a
+// cancelled thread would take that to its grave.
+func (w *parkedWrite) wait() result {
+	for {
+		_ = w.ready.SetReadDeadline(time.Now().Add(signalDelay))
+		readable := awaitReadable(w.ready)
+		switch state := w.state(); {
+		case !w.listener.waiting(w.id):
+			return status(unix.ESRCH)
+		case state == 'D':
+			return status(errRestart)
+		case !readable:
+			continue
+		case state != 'R':
+			if n, err := w.retry(); !errors.Is(err, uapi.ErrWouldBlock) {
+				w.once = true
+				return returns(n, err)
+			}
+		}
+		time.Sleep(retryDelay)
+	}
+}
+
+func (w *parkedWrite) retry() (int, error) {
+	if !w.file.use() {
+		return 0, unix.EBADF
+	}
+	defer w.file.done()
+	return w.file.Write(&w.call, w.data)
+}
+
+// state returns the letter that follows the command name, or 0.
+func (w *parkedWrite) state() byte {
+	var head [64]byte
+	n, _ := w.stat.ReadAt(head[:], 0)
+	if i := bytes.LastIndexByte(head[:n], ')'); i >= 0 && i+2 < n {
+		return head[i+2]
+	}
+	return 0
+}

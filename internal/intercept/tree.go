@@ -1,0 +1,247 @@
+package intercept
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"gsiw/internal/procmem"
+	"gsiw/internal/uapi"
+)
+
+// Options say what to run, and how.
+type Options struct {
+	// Args is the command, which is looked up in the PATH of Env.
+	Args []string
+	// Env is the command's environment; nil means ours.
+	Env []string
+	// KeepScheduler leaves the programs' scheduling policy alone. By default
+	// they run under SCHED_BATCH, which makes round trips several times faster.
+	KeepScheduler bool
+	// RestartAll adds SA_RESTART to every signal handler, not only SIGCHLD's.
+	// Path calls then never fail with EINTR, but neither does a blocking read.
+	RestartAll bool
+	// Log may be nil.
+	Log *zap.Logger
+}
+
+// Status is how a process ended.
+type Status struct {
+	// Code is the exit code or, as a shell has it, 128 plus Signal.
+	Code int
+	// Signal is the fatal signal, or 0.
+	Signal syscall.Signal
+}
+
+func statusOf(ws unix.WaitStatus) Status {
+	if ws.Signaled() {
+		return Status{Code: 128 + int(ws.Signal()), Signal: ws.Signal()}
+	}
+	return Status{Code: ws.ExitStatus()}
+}
+
+// Tree is a running command with all its descendants.
+type Tree struct {
+	server  *server
+	command *os.Process
+
+	ended   chan struct{} // closed once status and orphans are set
+	status  Status
+	orphans bool          // some descendant outlived the command
+	empty   chan struct{} // closed once there is no process left
+}
+
+// Start runs a command on the given kernel, with this process's standard files.
+// This process adopts the command's orphans and from now on reaps all its own
+// children, so it may call Start once, and should start no others.
+func Start(kernel uapi.Kernel, opts Options) (*Tree, error) {
+	if len(opts.Args) == 0 {
+		return nil, errors.New("no command to run")
+	}
+	if opts.Env == nil {
+		opts.Env = os.Environ()
+	}
+	// Under Yama, memory can be reached only as long as we are an ancestor.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return nil, fmt.Errorf("become a subreaper: %w", err)
+	}
+	t := &Tree{ended: make(chan struct{}), empty: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// The command is killed when the thread that forked it ends.
+		runtime.LockOSThread()
+		err := t.start(kernel, opts)
+		if started <- err; err == nil {
+			t.reap()
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	if front != nil {
+		front.serve(t)
+	}
+	return t, nil
+}
+
+func (t *Tree) start(kernel uapi.Kernel, opts Options) error {
+	command, socket, err := spawn(func(socket int) (args, env []string) { return launcherCommand(socket, opts), opts.Env })
+	if err != nil {
+		return err
+	}
+	defer closeFD(socket)
+	t.command = command
+	if err = t.serve(socket, kernel, opts); err != nil {
+		_ = command.Kill()
+		_, _ = command.Wait()
+	}
+	return err
+}
+
+// serve takes the listener from the launcher, and sees it execute the command.
+func (t *Tree) serve(socket int, kernel uapi.Kernel, opts Options) error {
+	l, err := receiveListener(socket)
+	if err != nil {
+		return err
+	}
+	if err = checkMemory(t.command.Pid); err == nil {
+		t.server, err = newServer(l, kernel, opts)
+	}
+	if err != nil {
+		closeFD(int(l))
+		return err
+	}
+	var errno [1]byte
+	if readMessage(socket, errno[:]) {
+		t.server.close()
+		return &execError{opts.Args[0], unix.Errno(errno[0])}
+	}
+	return nil
+}
+
+// spawn starts this executable again, and returns a socket whose other end the
+// child inherits. That end keeps its number, so as to disturb none of the
+// descriptors that the user means the command to inherit.
+func spawn(command func(socket int) (args, env []string)) (*os.Process, int, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET, 0)
+	if err != nil {
+		return nil, 0, fmt.Errorf("create a socket pair: %w", err)
+	}
+	defer closeFD(ends[1])
+	unix.CloseOnExec(ends[0])
+	args, env := command(ends[1])
+	child, err := os.StartProcess("/proc/self/exe", args, &os.ProcAttr{Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
+	if err != nil {
+		closeFD(ends[0])
+		return nil, 0, fmt.Errorf("start another gsiwd process, which needs /proc to be mounted: %w", err)
+	}
+	return child, ends[0], nil
+}
+
+// readMessage fills b from a socket, and returns false if that has been closed.
+func readMessage(socket int, b []byte) bool {
+	for {
+		if n, err := unix.Read(socket, b); err != unix.EINTR {
+			return n == len(b)
+		}
+	}
+}
+
+func receiveListener(socket int) (listener, error) {
+	var errno [1]byte
+	control := make([]byte, unix.CmsgSpace(4))
+	n, size, _, _, err := unix.Recvmsg(socket, errno[:], control, unix.MSG_CMSG_CLOEXEC)
+	if err == nil && n == 1 && errno[0] != 0 {
+		return 0, filterObstacle(unix.Errno(errno[0]))
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
+			return listener(fds[0]), nil
+		}
+	}
+	return 0, errors.New("the launcher ended before it had installed the seccomp filter")
+}
+
+// checkMemory tries on the launcher all that will be needed of the programs.
+func checkMemory(pid int) error {
+	// Nothing is mapped at 0, so EFAULT is the sign of success.
+	if err := procmem.Peek(pid, 0, make([]byte, 1)); !errors.Is(err, unix.EFAULT) {
+		return memoryObstacle(fmt.Errorf("process_vm_readv: %w", err))
+	}
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return memoryObstacle(fmt.Errorf("pidfd_open: %w", err))
+	}
+	closeFD(pidfd)
+	p, err := procmem.Open(pid, pid)
+	if err != nil {
+		return memoryObstacle(err)
+	}
+	p.Close()
+	return nil
+}
+
+// reap collects children until there are none.
+func (t *Tree) reap() {
+	defer close(t.empty)
+	for running := true; ; {
+		var ws unix.WaitStatus
+		pid, err := unix.Wait4(-1, &ws, unix.WALL, nil)
+		if err == unix.ECHILD {
+			return
+		}
+		if running && pid == t.command.Pid && !ws.Stopped() { // chdir causes stops
+			running, t.status = false, statusOf(ws)
+			t.orphans = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) == nil
+			close(t.ended)
+		}
+	}
+}
+
+// Wait waits for the command itself to end, and for the release of what it held.
+func (t *Tree) Wait() Status {
+	<-t.ended
+	t.server.files.reap()
+	return t.status
+}
+
+// WaitAll waits until no process is left and every file has been released. The
+// kernel is not called after that. It must be called only once.
+func (t *Tree) WaitAll() {
+	<-t.empty
+	t.server.close()
+}
+
+// Kill kills the command and all its descendants, and waits until they are gone.
+func (t *Tree) Kill() {
+	for {
+		select {
+		case <-t.empty:
+			return
+		case <-time.After(killChildren()):
+		}
+	}
+}
+
+// killChildren kills this process's children. If it is a subreaper their
+// children take their place, so it returns how soon to do the same again.
+func killChildren() time.Duration {
+	entries, _ := os.ReadDir("/proc")
+	for _, e := range entries {
+		pid, err := strconv.Atoi(e.Name())
+		if err != nil {
+			continue
+		}
+		if parent, _ := procNumber("/proc/"+e.Name()+"/status", "PPid", 10); parent == os.Getpid() {
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+	}
+	return 10 * time.Millisecond
+}
