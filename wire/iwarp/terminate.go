@@ -170,7 +170,8 @@ func NewTerminate(cause Cause, culprit *Segment) Segment {
 }
 
 // Culprit returns the DDP header that a Terminate quotes, as a segment with
-// only that header's fields set.
+// only that header's fields set. Linux's siw may quote a read request with its
+// length in place of its MSN.
 func (s *Segment) Culprit() (culprit Segment, ok bool) {
 	if s.Quoted&QuotedDDP == 0 || len(s.Payload) < lengthLen+ControlLen {
 		return culprit, false

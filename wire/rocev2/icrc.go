@@ -23,7 +23,8 @@ func (r *Route) CheckICRC(datagram []byte, ipID uint16) bool {
 // a UDP socket. It returns the ID, if there is one, that makes the ICRC right,
 // and is quickest when that is the expected one.
 //
-// Solving uses up 16 of the 32 bits, so one damaged packet in 65536 passes.
+// Solving uses up 16 of the 32 bits, so one damaged packet in 65536 passes,
+// though never one with a single flipped bit.
 func (r *Route) SolveICRC(datagram []byte, expected uint16) (ipID uint16, ok bool) {
 	if len(datagram) < BTHLen+ICRCLen {
 		return 0, false
