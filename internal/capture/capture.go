@@ -35,7 +35,8 @@ type Writer struct {
 
 // Create creates or truncates a capture file.
 func Create(path string) (*Writer, error) {
-	file, err := os.Create(path)
+	// Write only, so that a pipe whose reader has gone fails rather than fills.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
 	if err != nil {
 		return nil, err
 	}
@@ -55,18 +56,32 @@ func Create(path string) (*Writer, error) {
 func (w *Writer) RoCE(t time.Time, p *rocev2.Packet) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.write(t, p.Append(w.udpHeaders(&p.Route, p.Len()), 0))
+	w.writeUDP(t, &p.Route, p.Append(w.udpHeaders(&p.Route, p.Len()), 0))
 }
 
 // RawRoCE records a UDP payload as it is, with IP ID 0.
 func (w *Writer) RawRoCE(t time.Time, route rocev2.Route, datagram []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.write(t, append(w.udpHeaders(&route, len(datagram)), datagram...))
+	w.writeUDP(t, &route, append(w.udpHeaders(&route, len(datagram)), datagram...))
 }
 
 func (w *Writer) udpHeaders(route *rocev2.Route, n int) []byte {
 	return route.AppendHeaders(w.ethernetHeader(route.Src.Addr(), route.Dst.Addr()), n, 0)
+}
+
+// writeUDP adds the UDP checksum over IPv6, where Wireshark takes zero for an error.
+func (w *Writer) writeUDP(t time.Time, route *rocev2.Route, frame []byte) {
+	if route.Dst.Addr().Is6() {
+		// The sum covers the two addresses, which end the IPv6 header, and all after them.
+		const addresses, udp, checksum = 14 + 8, 14 + 40, 14 + 40 + 6
+		sum := uint32(len(frame)-udp) + uint32(layers.IPProtocolUDP)
+		for i, b := range frame[addresses:] {
+			sum += uint32(b) << (8 - i%2*8)
+		}
+		binary.BigEndian.PutUint16(frame[checksum:], 0xffff-uint16(sum%0xffff))
+	}
+	w.write(t, frame)
 }
 
 // ethernetHeader starts a frame.
