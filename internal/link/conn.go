@@ -13,7 +13,7 @@ import (
 )
 
 // closeTimeout bounds an orderly close: the backlog, our FIN and the peer's.
-var closeTimeout = 10 * time.Second
+const closeTimeout = 10 * time.Second
 
 // Handler hears what happens to a connection, one call at a time.
 type Handler interface {
@@ -160,7 +160,9 @@ func (c *Conn) drain() {
 
 // Close sends the backlog and a FIN, and discards what arrives until the
 // peer's FIN. If that takes too long it resets the connection.
-func (c *Conn) Close() {
+func (c *Conn) Close() { c.closeWithin(closeTimeout) }
+
+func (c *Conn) closeWithin(timeout time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closing {
@@ -171,7 +173,7 @@ func (c *Conn) Close() {
 		c.cancelDial()
 		return
 	}
-	c.err = cmp.Or(c.err, c.conn.SetDeadline(time.Now().Add(closeTimeout)))
+	c.err = cmp.Or(c.err, c.conn.SetDeadline(time.Now().Add(timeout)))
 	c.start(noHandler{})
 	c.advanceClose()
 }
