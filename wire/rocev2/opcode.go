@@ -1,6 +1,9 @@
 package rocev2
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // Opcode is the first byte of a packet: a Service and an Op.
 type Opcode uint8
@@ -192,6 +195,22 @@ func (s Syndrome) IsNAK() bool { return s&syndromeKind == kindNAK }
 
 // RNRTimer returns the encoded time to wait after an RNR NAK.
 func (s Syndrome) RNRTimer() uint8 { return uint8(s & 0x1f) }
+
+// RNRDelay decodes the RNR timer (IBTA table 45): from 20 µs, each code is by
+// turns 3/2 and 4/3 of the one before, and 0 comes after 31.
+func (s Syndrome) RNRDelay() time.Duration {
+	const unit = 10 * time.Microsecond
+	switch code := s.RNRTimer(); {
+	case code == 0:
+		return unit << 16
+	case code == 1:
+		return unit
+	case code%2 == 0:
+		return unit << (code / 2)
+	default:
+		return 3 * unit << (code/2 - 1)
+	}
+}
 
 func (s Syndrome) String() string {
 	switch {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
@@ -144,6 +145,14 @@ func TestMalformed(t *testing.T) {
 	} {
 		if err := new(Packet).Decode(c.datagram); err != c.want {
 			t.Errorf("%s: %v, want %v", name, err, c.want)
+		}
+	}
+}
+
+func TestRNRDelay(t *testing.T) {
+	for code, microseconds := range map[uint8]time.Duration{0: 655360, 1: 10, 2: 20, 3: 30, 12: 640, 13: 960, 31: 491520} {
+		if got := RNRNAK(code).RNRDelay(); got != microseconds*time.Microsecond {
+			t.Errorf("timer %d waits %v, want %d µs", code, got, microseconds)
 		}
 	}
 }

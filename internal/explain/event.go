@@ -1,0 +1,124 @@
+// Package explain tells what happened in a capture.
+//
+// A reader turns a file into a Story, one Event at a time and in bounded
+// memory. Filters and renderers work on stories, whatever their source.
+package explain
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"time"
+
+	"gsiw/verbs"
+)
+
+// Story is a sequence of events, which an error may end.
+type Story = iter.Seq2[Event, error]
+
+// Event is one step of a story.
+type Event struct {
+	Record   int // its place in the file, from 1: Wireshark's frame number
+	Time     time.Time
+	From, To Party
+	Text     string // what happened
+	Trouble  Trouble
+	Note     string // what the trouble is, or what it means
+	Bytes    []byte // the UDP payload, MPA frame or FPDU; valid until the next event
+}
+
+// Party is one end of an event. The zero values stand for "unknown".
+type Party struct {
+	Host string
+	QPN  verbs.QPN
+	Port uint16 // of TCP
+}
+
+// Trouble is the way in which an event departs from a smooth run.
+type Trouble string
+
+// The kinds of trouble.
+const (
+	Retransmission Trouble = "retransmission"
+	Gap            Trouble = "gap"
+	NAK            Trouble = "NAK"
+	NotReady       Trouble = "RNR NAK"
+	BadCRC         Trouble = "bad CRC"
+	Malformed      Trouble = "malformed"
+	Rejection      Trouble = "rejection"
+	Termination    Trouble = "terminate"
+	Reset          Trouble = "reset"
+	Incomplete     Trouble = "incomplete" // the fault of the file, not of the traffic
+)
+
+// mark gives e its trouble, unless it has a worse one: the first to be found.
+func (e *Event) mark(trouble Trouble, format string, args ...any) {
+	if e.Trouble == "" {
+		e.Trouble, e.Note = trouble, fmt.Sprintf(format, args...)
+	}
+}
+
+// formats lists the readers, with the bytes that their files may start with.
+var formats = []struct {
+	magics []string
+	read   func(*bufio.Reader) Story
+}{
+	{pcapMagics, func(r *bufio.Reader) Story { return tellFrames(newPcap(r).next) }},
+	{[]string{pcapngMagic}, func(r *bufio.Reader) Story { return tellFrames(newPcapng(r).next) }},
+}
+
+const (
+	gzipMagic  = "\x1f\x8b"
+	readBuffer = 64 << 10
+)
+
+// Read returns the story in a file, which may be compressed with gzip. The
+// story can be told once.
+func Read(file io.Reader) (Story, error) {
+	r := bufio.NewReaderSize(file, readBuffer)
+	if startsWith(r, gzipMagic) {
+		inflated, err := gzip.NewReader(r)
+		if err != nil {
+			return nil, fmt.Errorf("reading the gzip header: %w", err)
+		}
+		r = bufio.NewReaderSize(inflated, readBuffer)
+	}
+	switch _, err := r.Peek(1); {
+	case err == io.EOF:
+		return nil, errors.New("the file is empty")
+	case err != nil:
+		return nil, err
+	}
+	for _, f := range formats {
+		if slices.ContainsFunc(f.magics, func(magic string) bool { return startsWith(r, magic) }) {
+			return f.read(r), nil
+		}
+	}
+	return nil, errors.New("the file is neither pcap nor pcapng")
+}
+
+func startsWith(r *bufio.Reader, magic string) bool {
+	b, _ := r.Peek(len(magic)) // the next read meets a failure again
+	return bytes.Equal(b, []byte(magic))
+}
+
+// Filter selects events. The zero value selects all.
+type Filter struct {
+	QPN     verbs.QPN // at either end
+	Port    uint16    // at either end
+	Trouble bool
+}
+
+// Selects reports whether e meets all the conditions of f. What concerns the
+// file as a whole always does.
+func (f Filter) Selects(e *Event) bool {
+	return e.From == Party{} && e.Trouble != "" ||
+		(f.QPN == 0 || f.QPN == e.From.QPN || f.QPN == e.To.QPN) &&
+			(f.Port == 0 || f.Port == e.From.Port || f.Port == e.To.Port) &&
+			(!f.Trouble || e.Trouble != "")
+}
