@@ -15,6 +15,7 @@ type call struct {
 	notification
 
 	process *procmem.Process // set by attach
+	file    *openFile        // that the call is on, if any
 	undo    func()
 	once    bool // the call has had an effect that must not be repeated
 
@@ -62,11 +63,12 @@ func (c *call) answer(r result) {
 		if r.action == actionPass {
 			resp.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 		}
-		if !c.listener.send(resp) && c.undo != nil {
+		if !c.listener.send(resp) && c.undo != nil && c.file != nil && c.file.use() {
 			c.undo()
+			c.file.done()
 		}
 	}
-	c.process, c.undo, c.once = nil, nil, false
+	c.process, c.file, c.undo, c.once = nil, nil, nil, false
 }
 
 func (c *call) thread() int { return int(c.tid) }

@@ -23,7 +23,7 @@ func (c *call) openNode(name string, node unix.Stat_t, flags int) result {
 	if err != nil {
 		return status(err)
 	}
-	fd, err := c.files.add(file, node, flags)
+	fd, err := c.files.add(file, c.process, node, flags)
 	if err != nil {
 		return status(err)
 	}
@@ -47,6 +47,7 @@ func (c *call) target() target {
 		return target{}
 	}
 	if f := c.files.acquire(id); f != nil {
+		c.file = f
 		return target{file: f, process: process}
 	}
 	return target{socket: c.sockets.find(id), process: process}
@@ -86,7 +87,7 @@ func (c *call) write() result {
 	}
 	n, err := t.file.Write(c, data)
 	if t.file.isPipe && errors.Is(err, uapi.ErrWouldBlock) && c.fileFlags()&unix.O_NONBLOCK == 0 {
-		return c.park(t.file, data)
+		return c.park(data)
 	}
 	// Providers write to a uverbs file only to ring a doorbell, which must be
 	// quick and may be repeated.

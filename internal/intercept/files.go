@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/procmem"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
@@ -21,6 +22,7 @@ const maxArenas = 1024
 type openFile struct {
 	uapi.File
 	id     uapi.FileID
+	opener *procmem.Process
 	node   unix.Stat_t // what fstat shows
 	isPipe bool
 	// own is our description of the backing: a pipe's write end, or the one on
@@ -70,12 +72,13 @@ func newFileTable() (*fileTable, error) {
 
 // add takes over a file, and returns a first description of it for a program.
 // If it fails, it releases the file.
-func (t *fileTable) add(file uapi.File, node unix.Stat_t, flags int) (int, error) {
+func (t *fileTable) add(file uapi.File, opener *procmem.Process, node unix.Stat_t, flags int) (int, error) {
 	f, err := newOpenFile(file, node)
 	if err != nil {
 		file.Release()
 		return 0, err
 	}
+	f.opener = opener
 	fd, err := f.describe(flags)
 	if err == nil {
 		if err = t.follow(f); err == nil {
@@ -226,6 +229,19 @@ func (t *fileTable) reapPipes() {
 		}
 		t.release(f)
 	}
+}
+
+// arenaOpeners returns the live processes whose uverbs files are still open.
+func (t *fileTable) arenaOpeners() map[*procmem.Process]bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	openers := map[*procmem.Process]bool{}
+	for _, f := range t.arenas {
+		if !f.opener.Closed() {
+			openers[f.opener] = true
+		}
+	}
+	return openers
 }
 
 // close releases every file, even one that was passed out of the tree.

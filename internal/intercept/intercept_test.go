@@ -3,6 +3,7 @@ package intercept_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,14 +13,16 @@ import (
 	"testing"
 	"time"
 
+	"gsiw/internal/attach"
 	"gsiw/internal/intercept"
 	"gsiw/internal/uapi"
 )
 
 // A copy of the test binary under one of these names runs its arguments on the
-// fake kernel.
+// fake kernel: directly, or through a connection.
 const (
-	direct = "run-direct"
+	direct   = "run-direct"
+	attached = "run-attached"
 )
 
 // bin holds those copies and the probe, where any user can reach them.
@@ -27,12 +30,13 @@ var bin string
 
 func TestMain(m *testing.M) {
 	intercept.Init()
-	if name := filepath.Base(os.Args[0]); name == direct {
+	if name := filepath.Base(os.Args[0]); name == direct || name == attached {
 		os.Exit(intercept.Supervise(func() int { return supervise(name) }))
 	}
 	bin = must(os.MkdirTemp("", "intercept"))
 	check(os.Chmod(bin, 0o755))
 	check(os.WriteFile(filepath.Join(bin, direct), must(os.ReadFile("/proc/self/exe")), 0o755))
+	check(os.Symlink(direct, filepath.Join(bin, attached)))
 	code := 1
 	if out, err := exec.Command("cc", "-Wall", "-pthread", "-o", filepath.Join(bin, "probe"), "testdata/probe.c").CombinedOutput(); err != nil {
 		fmt.Printf("cannot compile the probe: %v\n%s", err, out)
@@ -47,6 +51,11 @@ func supervise(mode string) int {
 	root := must(os.MkdirTemp("", "tree"))
 	defer func() { check(os.RemoveAll(root)) }()
 	var kernel uapi.Kernel = newFakeKernel(root)
+	if mode == attached {
+		ends := must(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
+		go func(k uapi.Kernel) { check(attach.Serve(context.Background(), unixConn(ends[0]), k)) }(kernel)
+		kernel = must(attach.NewClient(unixConn(ends[1])))
+	}
 	tree, err := intercept.Start(kernel, intercept.Options{Args: os.Args[1:]})
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -55,6 +64,12 @@ func supervise(mode string) int {
 	tree.Detach(tree.Wait())
 	tree.WaitAll()
 	return 0
+}
+
+func unixConn(fd int) *net.UnixConn {
+	f := os.NewFile(uintptr(fd), "socket")
+	defer func() { check(f.Close()) }()
+	return must(net.FileConn(f)).(*net.UnixConn)
 }
 
 // run runs a command as an unprivileged user, and returns its output.
@@ -77,7 +92,7 @@ func run(t testing.TB, mode string, args ...string) string {
 }
 
 func TestCalls(t *testing.T) {
-	for _, mode := range []string{direct} {
+	for _, mode := range []string{direct, attached} {
 		for scenario := range strings.FieldsSeq("device descriptors release exec fork main-exits blocking storm sigchld stall netlink chdir") {
 			t.Run(mode+"/"+scenario, func(t *testing.T) { run(t, mode, "probe", scenario) })
 		}
@@ -117,7 +132,7 @@ func TestPaths(t *testing.T) {
 
 // BenchmarkDoorbell measures a trapped write, there and back.
 func BenchmarkDoorbell(b *testing.B) {
-	for _, mode := range []string{direct} {
+	for _, mode := range []string{direct, attached} {
 		b.Run(mode, func(b *testing.B) { run(b, mode, "probe", "doorbells", strconv.Itoa(b.N)) })
 	}
 }

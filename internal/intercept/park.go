@@ -26,7 +26,6 @@ const (
 // parkedWrite is a blocking write that waits for an event.
 type parkedWrite struct {
 	call
-	file *openFile
 	data []byte
 	// ready is a read end of the file's pipe. Like a call blocked in Linux, it
 	// also keeps the file open.
@@ -35,19 +34,19 @@ type parkedWrite struct {
 }
 
 // park answers a write later, from a goroutine of its own.
-func (c *call) park(f *openFile, data []byte) result {
+func (c *call) park(data []byte) result {
 	stat, err := os.Open(fmt.Sprintf("/proc/%d/task/%[1]d/stat", c.thread()))
 	if err != nil {
 		return status(err)
 	}
-	fd, err := f.describe(unix.O_NONBLOCK)
+	fd, err := c.file.describe(unix.O_NONBLOCK)
 	if err != nil {
 		_ = stat.Close()
 		return status(err)
 	}
 	w := &parkedWrite{
-		call: call{server: c.server, notification: c.notification, process: c.process},
-		file: f, data: bytes.Clone(data), ready: os.NewFile(uintptr(fd), "readiness"), stat: stat,
+		call: call{server: c.server, notification: c.notification, process: c.process, file: c.file},
+		data: bytes.Clone(data), ready: os.NewFile(uintptr(fd), "readiness"), stat: stat,
 	}
 	go func() {
 		r := w.wait()

@@ -28,6 +28,10 @@ type Options struct {
 	// RestartAll adds SA_RESTART to every signal handler, not only SIGCHLD's.
 	// Path calls then never fail with EINTR, but neither does a blocking read.
 	RestartAll bool
+	// KernelLost, if not nil, is closed when the kernel has gone for good.
+	// Programs that hold a device then have a moment to notice, and are killed:
+	// one that polls for a completion would never find out.
+	KernelLost <-chan struct{}
 	// Log may be nil.
 	Log *zap.Logger
 }
@@ -84,6 +88,9 @@ func Start(kernel uapi.Kernel, opts Options) (*Tree, error) {
 	}()
 	if err := <-started; err != nil {
 		return nil, err
+	}
+	if opts.KernelLost != nil {
+		go t.killStranded(opts.KernelLost)
 	}
 	if front != nil {
 		front.serve(t)
@@ -202,6 +209,22 @@ func (t *Tree) reap() {
 			t.orphans = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) == nil
 			close(t.ended)
 		}
+	}
+}
+
+// killStranded implements Options.KernelLost.
+func (t *Tree) killStranded(lost <-chan struct{}) {
+	const grace = 2 * time.Second
+	select {
+	case <-lost:
+	case <-t.empty:
+		return
+	}
+	time.Sleep(grace)
+	for p := range t.server.files.arenaOpeners() {
+		t.server.log.Warn("killing a program that still holds a device of the lost daemon",
+			zap.Int("pid", p.PID()), zap.String("name", p.Name()))
+		_ = unix.Kill(p.PID(), unix.SIGKILL)
 	}
 }
 

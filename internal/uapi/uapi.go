@@ -88,7 +88,8 @@ type Caller interface {
 	Identify(fd int) (FileID, error)
 
 	// IfLost arranges for undo to be called, soon after the current method
-	// has returned, if its result could not be delivered to the caller.
+	// of a File has returned, if its result could not be delivered to the caller
+	// and the file is still open.
 	IfLost(undo func())
 }
 
