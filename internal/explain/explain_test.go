@@ -250,7 +250,10 @@ func TestMemoryDoesNotGrowWithTheFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	remaining := rounds * len(mustEvents(t, file))
-	for range story {
+	for _, err := range story {
+		if err != nil {
+			t.Fatal(err)
+		}
 		if remaining--; remaining == 0 {
 			var stats runtime.MemStats
 			runtime.GC()
