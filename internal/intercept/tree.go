@@ -133,6 +133,28 @@ func (t *Tree) serve(socket int, kernel uapi.Kernel, opts Options) error {
 	return nil
 }
 
+// Probe takes the steps of Start that a machine may forbid, and runs nothing.
+func Probe() error {
+	runtime.LockOSThread() // as in Start
+	defer runtime.UnlockOSThread()
+	launcher, socket, err := spawn(func(socket int) (args, env []string) {
+		return launcherCommand(socket, Options{Args: []string{"/proc/self/exe"}}), nil
+	})
+	if err != nil {
+		return err
+	}
+	defer closeFD(socket)
+	// The launcher gets no further than its first trapped call.
+	l, err := receiveListener(socket)
+	if err == nil {
+		defer closeFD(int(l))
+		err = checkMemory(launcher.Pid)
+	}
+	_ = launcher.Kill()
+	_, _ = launcher.Wait()
+	return err
+}
+
 // spawn starts this executable again, and returns a socket whose other end the
 // child inherits. That end keeps its number, so as to disturb none of the
 // descriptors that the user means the command to inherit.
@@ -234,6 +256,9 @@ func (t *Tree) Wait() Status {
 	t.server.files.reap()
 	return t.status
 }
+
+// OpenedDevice reports whether any program has opened a uverbs node.
+func (t *Tree) OpenedDevice() bool { return t.server.files.hadArena.Load() }
 
 // WaitAll waits until no process is left and every file has been released. The
 // kernel is not called after that. It must be called only once.

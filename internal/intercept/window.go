@@ -44,3 +44,12 @@ func (c *call) installAt(source, fd int, cloexec bool, limit unix.Rlimit) (int, 
 	}
 	return c.listener.addFD(c.id, source, fd, cloexec)
 }
+
+// Room returns how many device and netlink descriptors a program can hold under
+// a hard limit on descriptors.
+func Room(limit uint64) (n int) {
+	for _, w := range windows {
+		n += max(0, int(min(uint64(w.last+1), limit))-w.first)
+	}
+	return n
+}

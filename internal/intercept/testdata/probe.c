@@ -72,7 +72,7 @@ static void device(void)
 	CHECK(!strcmp(mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, dev, 0), "ring"));
 	CHECK(cmd(dev, COUNT) == 1 && by_ioctl(dev, COUNT) == 2);
 	FAILS(cmd(dev, 99), EOPNOTSUPP);
-	FAILS(write(dev, (void *)8, 32), EFAULT);
+	FAILS(write(dev, mmap(NULL, 32, PROT_NONE, MAP_SHARED, dev, 1L << 56), 32), EFAULT);
 	FAILS(ioctl(dev, VERBS_IOCTL, 8), EFAULT);
 	FAILS(open("/dev/infiniband/uverbs1", O_RDWR), ENOENT);
 
