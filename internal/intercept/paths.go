@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -53,11 +54,12 @@ func (c *call) withPath(addr uint64, last linkMode, serve func(*entry) result) r
 	return serve(&e)
 }
 
-// absolute completes a relative path that may enter the overlay or name a
-// device node, and returns "" for any other. Those work as they are, even from
+// absolute completes a relative path that may enter the overlay, or name a node
+// or a counter, and returns "" for any other. Those work as they are, even from
 // inside the overlay, and are not worth the look at the working directory.
 func (c *call) absolute(name string) string {
-	if !strings.Contains(name, "infiniband") && !strings.Contains(name, "uverbs") && !strings.Contains(name, "rdma_cm") {
+	hints := []string{"infiniband", "uverbs", "rdma_cm", "counters"}
+	if !slices.ContainsFunc(hints, func(hint string) bool { return strings.Contains(name, hint) }) {
 		return ""
 	}
 	dir, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", c.thread()))

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -14,8 +15,9 @@ var front *frontLink
 
 // frontLink is the supervisor's side of its socket to the front.
 type frontLink struct {
-	socket int
-	status Status // as given to Detach
+	socket    int
+	status    Status // as given to Detach
+	dismissed atomic.Bool
 }
 
 func runSupervisor(socket int, supervisor func() int) int {
@@ -31,6 +33,7 @@ func runSupervisor(socket int, supervisor func() int) int {
 }
 
 func (f *frontLink) send(lingers bool) {
+	f.dismissed.Store(true)
 	v := verdict{code: uint8(f.status.Code), signal: uint8(f.status.Signal), lingers: lingers}
 	_ = unix.Send(f.socket, bytesOf(&v), unix.MSG_NOSIGNAL) // the front may have gone
 }
@@ -44,8 +47,11 @@ func (f *frontLink) serve(t *Tree) {
 		for readMessage(f.socket, sig[:]) {
 			_ = t.command.Signal(syscall.Signal(sig[0]))
 		}
-		// Whoever kills the front means the command.
-		_ = t.command.Kill()
+		// Unless it has been told to go, the front has been killed, and whoever
+		// did that meant the programs.
+		if !f.dismissed.Load() {
+			t.Kill()
+		}
 	}()
 	// Asked to stop, we must end the programs first, and then clean up.
 	stop := make(chan os.Signal, 1)
