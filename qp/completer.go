@@ -1,0 +1,254 @@
+package qp
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"gsiw/verbs"
+	"gsiw/wire/rocev2"
+)
+
+const (
+	retryForever = 7 // as an RNR retry count
+	// minRemoteTimeout covers a peer that is a process and may not be running.
+	// NICs too have a floor under the ACK time-out (IBTA 9.7.6.1.3).
+	minRemoteTimeout = 50 * time.Millisecond
+)
+
+// rnrDelay decodes an RNR timer (IBTA table 45): from 10 µs, each code is by
+// turns 3/2 and 4/3 of the one before, and 0 comes after 31.
+func rnrDelay(code uint8) time.Duration {
+	const unit = 10 * time.Microsecond
+	switch {
+	case code == 0:
+		return unit << 16
+	case code == 1:
+		return unit
+	case code%2 == 0:
+		return unit << (code / 2)
+	}
+	return 3 * unit << (code/2 - 1)
+}
+
+func (q *QP) ackTimeout() time.Duration {
+	if q.attr.Timeout == 0 {
+		return 0
+	}
+	t := 4096 * time.Nanosecond << q.attr.Timeout
+	if q.path.Remote {
+		return max(t, minRemoteTimeout)
+	}
+	return t
+}
+
+func (q *QP) startACKTimer(now time.Duration) {
+	q.req.deadline = 0
+	if t := q.ackTimeout(); t > 0 && q.InFlight() > 0 {
+		q.req.deadline = now + t
+	}
+}
+
+// Deadline returns when Expire is next due, or 0 if it is not.
+func (q *QP) Deadline() time.Duration { return q.req.deadline }
+
+// Expire runs the ACK or RNR timer, if it is due.
+func (q *QP) Expire(now time.Duration) {
+	r := &q.req
+	if r.deadline == 0 || now < r.deadline {
+		return
+	}
+	r.deadline = 0
+	if r.rnrWait {
+		r.rnrWait = false
+		q.cfg.Host.Wake()
+		return
+	}
+	r.goneBack, r.probing = false, true
+	q.retry(verbs.CauseTimeout)
+	q.publish()
+}
+
+func (q *QP) receiveResponse(now time.Duration, p *rocev2.Packet) {
+	r := &q.req
+	before := r.acked
+	n := r.acked + seq(p.PSN.Sub(q.psn(r.acked)))
+	if !q.sending() || n < r.acked || n >= r.high {
+		return // a duplicate, or a ghost (IBTA 9.7.5.1.5)
+	}
+	// Any response acknowledges all before it, but cannot stand in for the
+	// answer to a read or atomic, which must then have been lost.
+	plain := p.Opcode.Op() == rocev2.Acknowledge
+	if plain && p.Syndrome.IsACK() {
+		n++
+	}
+	complete := q.advance(n)
+	if complete && !plain {
+		q.receiveAnswer(p)
+	}
+	if r.acked > before && q.sending() {
+		q.progress(now, int(r.acked-before))
+	}
+	switch {
+	case !complete:
+		q.retry(verbs.CauseReadGap)
+	case plain && p.Syndrome.IsRNR():
+		q.receiveRNR(now, p.Syndrome.RNRTimer())
+	case plain && !p.Syndrome.IsACK():
+		q.receiveNAK(p.Syndrome)
+	}
+}
+
+// advance acknowledges the packets before n. It stops, and reports false, at a
+// request that needs an answer of its own.
+func (q *QP) advance(n seq) bool {
+	for q.req.acked < n {
+		w := q.sq.at(0)
+		if answeredOps.Has(w.Opcode) {
+			return false
+		}
+		q.acknowledge(w, min(n, w.end))
+	}
+	return true
+}
+
+func (q *QP) acknowledge(w *wqe, n seq) {
+	r := &q.req
+	r.acked, r.next = n, max(r.next, n)
+	if len(r.reads) > 0 && r.reads[0] <= n {
+		r.reads = slices.Delete(r.reads, 0, 1)
+	}
+	if n == w.end {
+		q.completeSend()
+	}
+}
+
+func (q *QP) progress(now time.Duration, packets int) {
+	r := &q.req
+	r.restock(&q.attr)
+	r.goneBack, r.probing, r.rnrWait = false, false, false
+	r.window = min(maxWindow, r.window+(packets+ackEvery-1)/ackEvery)
+	q.startACKTimer(now)
+	if q.sq.rung || q.sq.cursor < q.sq.count {
+		q.cfg.Host.Wake()
+	}
+}
+
+// receiveAnswer takes the next response to the oldest request.
+func (q *QP) receiveAnswer(p *rocev2.Packet) {
+	r, b, w := &q.req, q.cfg.Batch, q.sq.at(0)
+	offset := int(r.acked-w.first) * q.attr.PathMTU.Bytes()
+	data, isAtomic := p.Payload, p.Opcode.Op() == rocev2.AtomicAcknowledge
+	var expected bool
+	switch w.Opcode {
+	case verbs.Read:
+		expected = !isAtomic && len(data) == min(q.attr.PathMTU.Bytes(), w.length-offset)
+	case verbs.AtomicWrite:
+		expected = !isAtomic && len(data) == 0
+	case verbs.CompareSwap, verbs.FetchAdd:
+		expected, data = isAtomic, binary.NativeEndian.AppendUint64(b.operand[:0], p.Original)
+	}
+	if !expected {
+		q.abandon(verbs.BadRespErr, failure(verbs.CauseMalformed, "%v of %d bytes is no answer to this %v", p.Opcode, len(p.Payload), w.Opcode))
+		return
+	}
+	r.placing = true
+	if f := b.addSGEs(q.cfg.PD, w.SGEs, offset, data, verbs.LocalWrite); f != nil {
+		q.abandon(verbs.LocProtErr, f)
+		return
+	}
+	if r.acked+1 == w.end {
+		b.dma.EndMessage()
+		if !q.placeResponses() {
+			return
+		}
+	}
+	q.acknowledge(w, r.acked+1)
+}
+
+// placeResponses writes the queued responses, which all answer the oldest request.
+func (q *QP) placeResponses() bool {
+	if !q.req.placing {
+		return true
+	}
+	q.req.placing = false
+	_, f := q.cfg.Batch.dma.Write()
+	if f != nil {
+		q.failSend(verbs.LocProtErr, f)
+	}
+	return f == nil
+}
+
+// abandon fails the oldest request, with whatever was queued for its buffer.
+func (q *QP) abandon(status verbs.Status, f *verbs.Failure) {
+	if q.req.placing {
+		q.req.placing = false
+		q.cfg.Batch.dma.Discard()
+	}
+	q.failSend(status, f)
+}
+
+func (q *QP) receiveRNR(now time.Duration, timer uint8) {
+	r := &q.req
+	if r.rnrWait {
+		return
+	}
+	q.cfg.Counters.RcvdRNRErr++
+	if r.rnrRetries == 0 {
+		q.cfg.Counters.RNRRetryExceeded++
+		q.abandon(verbs.RNRRetryExcErr, failure(verbs.CauseRNR,
+			"QP %d at %v had no receive posted, through %d retries that each waited %v",
+			q.attr.DestQPN, q.path.Route.Dst, q.attr.RNRRetry, rnrDelay(timer)))
+		return
+	}
+	if r.rnrRetries != retryForever {
+		r.rnrRetries--
+	}
+	q.goBack()
+	r.retries = q.attr.RetryCount // the peer is there
+	r.rnrWait, r.probing, r.deadline = true, true, now+rnrDelay(timer)
+}
+
+func (q *QP) receiveNAK(s rocev2.Syndrome) {
+	status, what := verbs.BadRespErr, "sent a NAK with a reserved code"
+	switch s {
+	case rocev2.NAKSequence:
+		q.cfg.Counters.RcvdSeqErr++
+		q.retry(verbs.CauseSequence)
+		return
+	case rocev2.NAKInvalidRequest:
+		status, what = verbs.RemInvReqErr, "found the request invalid: too long for its receive, or not enabled on that QP"
+	case rocev2.NAKRemoteAccess:
+		status, what = verbs.RemAccessErr, "refused the R_Key, its bounds or its rights"
+	case rocev2.NAKRemoteOperation:
+		status, what = verbs.RemOpErr, "failed on its own receive buffer"
+	}
+	q.abandon(status, failure(verbs.CauseNone, "QP %d at %v %s", q.attr.DestQPN, q.path.Route.Dst, what))
+}
+
+// retry sends everything from the oldest unacknowledged packet again, if the
+// retry count allows.
+func (q *QP) retry(cause verbs.Cause) {
+	r := &q.req
+	if r.goneBack || r.rnrWait {
+		return
+	}
+	if r.retries == 0 {
+		q.cfg.Counters.RetryExceeded++
+		q.abandon(verbs.RetryExcErr, failure(cause, "QP %d at %v did not answer PSN %#x in %d tries, %v apart",
+			q.attr.DestQPN, q.path.Route.Dst, q.psn(r.acked), q.attr.RetryCount+1, q.ackTimeout()))
+		return
+	}
+	q.cfg.Counters.CompleterRetry++
+	r.retries--
+	r.window = max(minWindow, min(r.window, 2*q.InFlight())/2)
+	r.goneBack = true
+	q.goBack()
+	q.cfg.Host.Wake()
+}
+
+func (q *QP) goBack() {
+	r := &q.req
+	r.next, r.reads, r.deadline = r.acked, r.reads[:0], 0
+	q.sq.cursor = 0
+}

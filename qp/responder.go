@@ -1,0 +1,282 @@
+package qp
+
+import (
+	"gsiw/verbs"
+	"gsiw/wire/rocev2"
+)
+
+// responder is the receiving side of a RoCE QP.
+type responder struct {
+	expected    verbs.PSN
+	committed   verbs.PSN // the first packet whose payload is still in the DMA list
+	msn         uint32
+	ackDue      bool
+	nakSent     bool // stay quiet until the expected packet comes (IBTA 9.7.4.1.2)
+	established bool // a request has arrived
+
+	message message // in progress
+	key     verbs.Key
+	addr    uint64
+	length  int
+	placed  int
+
+	queue   []response
+	atomics []response // the latest answers, for duplicates
+}
+
+type message uint8
+
+const (
+	noMessage message = iota
+	sendMessage
+	writeMessage
+)
+
+func (r *responder) start(psn verbs.PSN) { r.expected, r.committed = psn, psn }
+
+// dataPacket says what a packet of a send or write is.
+type dataPacket struct {
+	message     message
+	first, last bool
+	op          verbs.Opcode // as far as this packet shows
+}
+
+var dataPackets = [32]dataPacket{
+	rocev2.SendFirst:    {sendMessage, true, false, verbs.Send},
+	rocev2.SendMiddle:   {sendMessage, false, false, verbs.Send},
+	rocev2.SendLast:     {sendMessage, false, true, verbs.Send},
+	rocev2.SendLastImm:  {sendMessage, false, true, verbs.SendImm},
+	rocev2.SendLastInv:  {sendMessage, false, true, verbs.SendInv},
+	rocev2.SendOnly:     {sendMessage, true, true, verbs.Send},
+	rocev2.SendOnlyImm:  {sendMessage, true, true, verbs.SendImm},
+	rocev2.SendOnlyInv:  {sendMessage, true, true, verbs.SendInv},
+	rocev2.WriteFirst:   {writeMessage, true, false, verbs.Write},
+	rocev2.WriteMiddle:  {writeMessage, false, false, verbs.Write},
+	rocev2.WriteLast:    {writeMessage, false, true, verbs.Write},
+	rocev2.WriteLastImm: {writeMessage, false, true, verbs.WriteImm},
+	rocev2.WriteOnly:    {writeMessage, true, true, verbs.Write},
+	rocev2.WriteOnlyImm: {writeMessage, true, true, verbs.WriteImm},
+}
+
+func (q *QP) receiveRequest(p *rocev2.Packet) {
+	if !q.receiving() {
+		return
+	}
+	if q.cfg.Type == verbs.UD {
+		q.receiveDatagram(p)
+		return
+	}
+	if !q.resp.established && q.attr.State == verbs.StateRTR {
+		q.cfg.Host.Event(verbs.EventCommEst)
+	}
+	q.resp.established = true
+	if q.cfg.Type == verbs.UC {
+		q.receiveUnreliable(p)
+	} else {
+		q.receiveReliable(p)
+	}
+}
+
+func (q *QP) receiveReliable(p *rocev2.Packet) {
+	r := &q.resp
+	switch ahead := p.PSN.Sub(r.expected); {
+	case ahead < 0:
+		q.cfg.Counters.DuplicateRequest++
+		q.receiveDuplicate(p)
+		return
+	case ahead > 0:
+		q.cfg.Counters.OutOfSeqRequest++
+		if !r.nakSent && q.settle() {
+			q.nak(rocev2.NAKSequence)
+		}
+		return
+	}
+	r.nakSent = false
+	var refused *refusal
+	if d := dataPackets[p.Opcode.Op()]; d.message != noMessage {
+		refused = q.receiveData(p, d)
+	} else if q.settle() {
+		refused = q.receiveAnswered(p)
+	}
+	if refused != nil && q.settle() {
+		q.refuse(refused)
+	}
+}
+
+// receiveUnreliable gives up a message at its first fault, and starts afresh
+// with the next first packet (IBTA 9.8.1).
+func (q *QP) receiveUnreliable(p *rocev2.Packet) {
+	r, d := &q.resp, dataPackets[p.Opcode.Op()]
+	if d.first || p.PSN != r.expected {
+		r.message = noMessage
+	}
+	r.expected = p.PSN
+	refused := q.receiveData(p, d)
+	if refused == nil || !q.settle() {
+		return
+	}
+	r.message = noMessage
+	if refused.status != verbs.Success {
+		q.failResponder(refused)
+	} else {
+		q.cfg.Counters.Discarded++
+	}
+}
+
+// receiveData takes the expected packet of a send or write.
+func (q *QP) receiveData(p *rocev2.Packet, d dataPacket) *refusal {
+	r, mtu := &q.resp, q.attr.PathMTU.Bytes()
+	switch {
+	case d.first && r.message != noMessage, !d.first && r.message != d.message:
+		return invalidRequestf(verbs.CauseMalformed, "%v is out of place in its message", p.Opcode)
+	case len(p.Payload) > mtu, !d.last && len(p.Payload) != mtu:
+		return invalidRequestf(verbs.CauseLength, "%v carries %d bytes, and the path MTU is %d", p.Opcode, len(p.Payload), mtu)
+	}
+	receive := q.receiveSend
+	if d.message == writeMessage {
+		receive = q.receiveWrite
+	}
+	if refused := receive(p, d); refused != nil {
+		return refused
+	}
+	r.expected = r.expected.Add(1)
+	r.ackDue = r.ackDue || p.AckReq && q.cfg.Type == verbs.RC
+	r.message = d.message
+	if d.last {
+		r.message = noMessage
+		r.msn++
+		q.deliver(q.messageCompletion(p, d.op), r.expected)
+	}
+	return nil
+}
+
+func (q *QP) messageCompletion(p *rocev2.Packet, op verbs.Opcode) verbs.Completion {
+	if op == verbs.Write {
+		return verbs.Completion{}
+	}
+	c := q.recvCompletion(op)
+	c.Solicited = p.Solicited
+	switch op {
+	case verbs.WriteImm:
+		c.Imm, c.Length = p.Imm, uint32(q.resp.length)
+	case verbs.SendImm:
+		c.Imm = p.Imm
+	case verbs.SendInv:
+		c.Invalidated = p.Invalidate
+	}
+	return c
+}
+
+func (q *QP) receiveSend(p *rocev2.Packet, d dataPacket) *refusal {
+	if d.first {
+		if refused := q.takeRecv(); refused != nil {
+			return refused
+		}
+	}
+	if refused := q.placeSend(p.Payload); refused != nil || d.op != verbs.SendInv {
+		return refused
+	}
+	return q.invalidateForPeer(p.Invalidate)
+}
+
+func (q *QP) invalidateForPeer(key verbs.Key) *refusal {
+	if f := q.cfg.PD.Invalidate(q.cfg.Num, key, true); f != nil {
+		return &refusal{accessDenied, f, verbs.LocAccessErr}
+	}
+	return nil
+}
+
+func (q *QP) receiveWrite(p *rocev2.Packet, d dataPacket) *refusal {
+	r := &q.resp
+	if d.first {
+		if refused := q.checkEnabled(verbs.RemoteWrite, "IBV_ACCESS_REMOTE_WRITE"); refused != nil {
+			return refused
+		}
+		r.key, r.addr, r.length, r.placed = p.RKey, p.VA, int(p.DMALen), 0
+	}
+	left := r.length - r.placed
+	if len(p.Payload) > left || d.last && len(p.Payload) != left {
+		return invalidRequestf(verbs.CauseLength, "the packets of a write do not add up to its length of %d", r.length)
+	}
+	if d.op == verbs.WriteImm {
+		if refused := q.takeRecv(); refused != nil {
+			return refused
+		}
+	}
+	if refused := q.placeWrite(r.key, r.addr+uint64(r.placed), left, p.Payload); refused != nil {
+		if d.op == verbs.WriteImm && q.cfg.Type == verbs.RC {
+			refused.status = verbs.LocAccessErr
+		}
+		return refused
+	}
+	r.placed += len(p.Payload)
+	if d.last {
+		q.cfg.Batch.dma.EndMessage()
+	}
+	return nil
+}
+
+func (q *QP) checkEnabled(need verbs.Access, flag string) *refusal {
+	if q.attr.Access&need == 0 {
+		return invalidRequestf(verbs.CauseRights, "the qp_access_flags of QP %d lack %s", q.cfg.Num, flag)
+	}
+	return nil
+}
+
+func (q *QP) receiveDatagram(p *rocev2.Packet) {
+	if p.QKey != q.attr.QKey {
+		q.cfg.Counters.QKeyViolations++
+		return
+	}
+	b, op := q.cfg.Batch, dataPackets[p.Opcode.Op()].op
+	if len(b.grhs) == cap(b.grhs) && !q.settle() {
+		return
+	}
+	refused := q.takeRecv()
+	if refused == nil {
+		b.grhs = b.grhs[:len(b.grhs)+1]
+		grh := &b.grhs[len(b.grhs)-1]
+		p.PutGRH(grh)
+		if refused = q.placeSend(grh[:]); refused == nil {
+			refused = q.placeSend(p.Payload)
+		}
+	}
+	switch {
+	case refused == nil:
+		c := q.messageCompletion(p, op)
+		c.GRH, c.IPv4, c.SrcQPN = true, p.Route.Src.Addr().Is4(), p.SrcQPN
+		q.deliver(c, 0)
+	case refused.kind == noBuffer:
+		q.cfg.Counters.Discarded++
+	case !q.settle():
+	case refused.status == verbs.LocLenErr: // any sender can cause it, so the QP goes on
+		q.failRecv(refused)
+	default:
+		q.failResponder(refused)
+	}
+}
+
+// settle writes and acknowledges the requests received so far. It reports false
+// if that failed the QP.
+func (q *QP) settle() bool {
+	r, b := &q.resp, q.cfg.Batch
+	if q.req.placing {
+		return true // the DMA list is the requester's, so nothing of ours waits
+	}
+	var refused *refusal
+	if len(b.deliveries) > 0 || b.dma.Len() > 0 {
+		refused = q.commit(&r.committed, r.message != writeMessage)
+		b.grhs = b.grhs[:0]
+	}
+	if refused != nil {
+		r.expected, r.ackDue = r.committed, false
+		q.refuse(refused)
+		return false
+	}
+	r.committed = r.expected
+	if r.ackDue {
+		r.ackDue = false
+		q.answer(response{psn: r.expected.Add(-1), syndrome: rocev2.ACK, msn: r.msn})
+	}
+	return true
+}
