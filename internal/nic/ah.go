@@ -1,0 +1,42 @@
+package nic
+
+import "gsiw/verbs"
+
+// AH is an address handle.
+type AH struct {
+	pd   *PD
+	num  uint32
+	attr verbs.AHAttr
+}
+
+// CreateAH makes an address handle, if its destination can be reached.
+func (pd *PD) CreateAH(attr verbs.AHAttr) (ah *AH, err error) {
+	c := pd.ctx
+	if err = c.allow(FeatureUD, "address handles"); err != nil {
+		return nil, err
+	}
+	if _, _, err = c.dev.resolve(&attr); err != nil {
+		return nil, err
+	}
+	ah = &AH{pd: pd, attr: attr}
+	if ah.num, err = c.registry.ahs.add(ah); err != nil {
+		return nil, err
+	}
+	c.ahs[ah.num] = ah
+	pd.users++
+	return ah, nil
+}
+
+// Num returns the number by which requests name the handle.
+func (ah *AH) Num() uint32 { return ah.num }
+
+// Attr returns the handle's address vector.
+func (ah *AH) Attr() verbs.AHAttr { return ah.attr }
+
+// Destroy frees the handle.
+func (ah *AH) Destroy() error {
+	ah.pd.users--
+	delete(ah.pd.ctx.ahs, ah.num)
+	delete(ah.pd.ctx.registry.ahs.used, ah.num)
+	return nil
+}

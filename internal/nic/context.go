@@ -1,0 +1,148 @@
+package nic
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"syscall"
+
+	"gsiw/verbs"
+)
+
+// ContextConfig describes a program's use of a device.
+type ContextConfig struct {
+	PID     int
+	Command string
+	// Event raises an event about the device, or about a port.
+	Event func(e verbs.Event, port uint8)
+	// Halted, if not nil, is called when a reset has stopped the device. It
+	// reports true if the provider makes up its own flushes, so that the device
+	// must write no more completions.
+	Halted func() bool
+}
+
+// Context owns the objects that one program has on a device.
+type Context struct {
+	dev      *Device
+	cfg      ContextConfig
+	registry *registry
+	dead     bool
+	ownFlush bool
+
+	pds  map[uint32]*PD
+	mrs  map[uint32]*MR
+	mws  map[uint32]*MW
+	cqs  map[uint32]*CQ
+	srqs map[uint32]*SRQ
+	ahs  map[uint32]*AH
+	qps  map[*QP]struct{}
+}
+
+// Open returns a new context.
+func (d *Device) Open(cfg ContextConfig) (*Context, error) {
+	if !d.Up() {
+		return nil, d.goneError()
+	}
+	c := &Context{
+		dev: d, cfg: cfg, registry: d.registry,
+		pds: map[uint32]*PD{}, mrs: map[uint32]*MR{}, mws: map[uint32]*MW{}, cqs: map[uint32]*CQ{},
+		srqs: map[uint32]*SRQ{}, ahs: map[uint32]*AH{}, qps: map[*QP]struct{}{},
+	}
+	d.contexts = append(d.contexts, c)
+	return c, nil
+}
+
+func (d *Device) goneError() error {
+	return verbs.Errorf(syscall.EIO, "%s has been reset or removed: destroy what is left, and open it again", d.cfg.Name)
+}
+
+// Close destroys all that the context still holds. Nothing touches its queues afterwards.
+func (c *Context) Close() {
+	for _, q := range c.QPs() {
+		q.destroy()
+	}
+	// In this order nothing is busy.
+	destroyAll(c.mws)
+	destroyAll(c.ahs)
+	destroyAll(c.srqs)
+	destroyAll(c.cqs)
+	destroyAll(c.mrs)
+	destroyAll(c.pds)
+	c.dev.contexts = slices.DeleteFunc(c.dev.contexts, func(other *Context) bool { return other == c })
+}
+
+func destroyAll[T interface{ Destroy() error }](objects map[uint32]T) {
+	for _, o := range byNumber(objects) {
+		_ = o.Destroy()
+	}
+}
+
+func byNumber[T any](objects map[uint32]T) []T {
+	list := make([]T, 0, len(objects))
+	for _, n := range slices.Sorted(maps.Keys(objects)) {
+		list = append(list, objects[n])
+	}
+	return list
+}
+
+// Device returns the device that the context is on.
+func (c *Context) Device() *Device { return c.dev }
+
+// PID returns the process that opened the context.
+func (c *Context) PID() int { return c.cfg.PID }
+
+// Command returns that process's name.
+func (c *Context) Command() string { return c.cfg.Command }
+
+// Dead reports whether a reset or removal has cut the context off.
+func (c *Context) Dead() bool { return c.dead }
+
+// PDs returns the context's protection domains.
+func (c *Context) PDs() []*PD { return byNumber(c.pds) }
+
+// MRs returns the context's memory regions.
+func (c *Context) MRs() []*MR { return byNumber(c.mrs) }
+
+// MWs returns the context's memory windows.
+func (c *Context) MWs() []*MW { return byNumber(c.mws) }
+
+// CQs returns the context's completion queues.
+func (c *Context) CQs() []*CQ { return byNumber(c.cqs) }
+
+// SRQs returns the context's shared receive queues.
+func (c *Context) SRQs() []*SRQ { return byNumber(c.srqs) }
+
+// AHs returns the context's address handles.
+func (c *Context) AHs() []*AH { return byNumber(c.ahs) }
+
+// QPs returns the context's queue pairs, oldest first.
+func (c *Context) QPs() []*QP { return inOrder(c.qps) }
+
+// AH returns the context's address handle with number n, or nil.
+func (c *Context) AH(n uint32) *AH { return c.ahs[n] }
+
+func (c *Context) usable() error {
+	if c.dead {
+		return c.dev.goneError()
+	}
+	return nil
+}
+
+// allow refuses a verb on a dead context, or one that needs a missing feature.
+func (c *Context) allow(f Feature, what string) error {
+	return cmp.Or(c.usable(), c.dev.require(f, what))
+}
+
+func (c *Context) limits() *Limits { return &c.dev.cfg.Model.Limits }
+
+func (c *Context) raise(e verbs.Event, port uint8) {
+	if c.cfg.Event != nil {
+		c.cfg.Event(e, port)
+	}
+}
+
+func raise(handler func(verbs.Event), e verbs.Event) {
+	if handler != nil {
+		handler(e)
+	}
+}

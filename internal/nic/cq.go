@@ -1,0 +1,164 @@
+package nic
+
+import (
+	"fmt"
+
+	"gsiw/cq"
+	"gsiw/reset"
+	"gsiw/verbs"
+)
+
+// Latch is a ring that wants the value of each of its doorbells that gets
+// through, such as a producer index. replay marks one from the recovery table.
+type Latch interface {
+	Latch(value uint64, replay bool)
+}
+
+// CQConfig describes a completion queue.
+type CQConfig struct {
+	Entries       uint32
+	IgnoreOverrun bool
+	// Ring makes the ring, once the request is accepted and has its number. It
+	// returns how many entries it granted.
+	Ring   func(*CQ) (cq.Ring, uint32, error)
+	Notify func() // raises a completion event
+	Event  func(verbs.Event)
+}
+
+// CQ is a completion queue.
+type CQ struct {
+	ctx      *Context
+	num      uint32
+	entries  uint32
+	core     *cq.CQ
+	ring     cq.Ring
+	event    func(verbs.Event)
+	doorbell *reset.Doorbell
+	users    map[*QP]struct{}
+
+	arms, armsSeen uint64 // count the arming commands, to make their values absolute
+}
+
+// CreateCQ makes a completion queue.
+func (c *Context) CreateCQ(cfg CQConfig) (q *CQ, err error) {
+	if err = c.checkEntries(cfg.Entries); err != nil {
+		return nil, err
+	}
+	q = &CQ{ctx: c, event: cfg.Event, users: map[*QP]struct{}{}}
+	if q.num, err = c.registry.cqs.add(q); err != nil {
+		return nil, err
+	}
+	q.doorbell = c.dev.doorbells.Add(reset.CQ, q.num, q.deliver)
+	if q.ring, q.entries, err = cfg.Ring(q); err != nil {
+		q.release()
+		return nil, err
+	}
+	if cfg.Notify == nil {
+		cfg.Notify = func() {}
+	}
+	q.core = cq.New(cq.Config{Ring: q.ring, IgnoreOverrun: cfg.IgnoreOverrun, Notify: cfg.Notify, Overrun: q.overrun})
+	c.cqs[q.num] = q
+	return q, nil
+}
+
+func (c *Context) checkEntries(n uint32) error {
+	if err := c.usable(); err != nil {
+		return err
+	}
+	if n == 0 {
+		return invalid("a CQ needs at least one entry")
+	}
+	return within("cqe", n, "max_cqe", c.limits().MaxCQE)
+}
+
+// Num returns the queue's number on its device.
+func (q *CQ) Num() uint32 { return q.num }
+
+// Entries returns the granted size.
+func (q *CQ) Entries() uint32 { return q.entries }
+
+// Users returns how many QPs complete to the queue.
+func (q *CQ) Users() int { return len(q.users) }
+
+// Doorbell returns the queue's entry in the recovery table. A ring that is a
+// Latch rings it with values of its own, and calls ArmLate from Latch.
+func (q *CQ) Doorbell() *reset.Doorbell { return q.doorbell }
+
+const armBits = 2
+
+// Arm asks for an event, by way of the doorbell of a ring that is no Latch.
+func (q *CQ) Arm(a cq.Arm) {
+	q.arms++
+	q.doorbell.Ring(q.arms<<armBits | uint64(a))
+}
+
+// ArmLate asks for an event, for an arm that was found some time after it was made.
+func (q *CQ) ArmLate(a cq.Arm) { q.core.ArmLate(a) }
+
+// Publish shows the consumer entries that its ring added by itself, and raises
+// the event if the queue is armed.
+func (q *CQ) Publish() {
+	q.ring.Publish()
+	q.core.Wake()
+}
+
+func (q *CQ) deliver(value uint64, replay bool) {
+	if l, ok := q.ring.(Latch); ok {
+		l.Latch(value, replay)
+		return
+	}
+	if value>>armBits == q.armsSeen {
+		return
+	}
+	q.armsSeen = value >> armBits
+	if a := cq.Arm(value & (1<<armBits - 1)); replay {
+		q.core.ArmLate(a)
+	} else {
+		q.core.Arm(a)
+	}
+}
+
+// Resize checks the new size, and has resize change the ring. That keeps the
+// entries or fails, and returns how many entries it granted.
+func (q *CQ) Resize(entries uint32, resize func() (uint32, error)) error {
+	if err := q.ctx.allow(FeatureResizeCQ, "ibv_resize_cq"); err != nil {
+		return err
+	}
+	if err := q.ctx.checkEntries(entries); err != nil {
+		return err
+	}
+	granted, err := resize()
+	if err == nil {
+		q.entries = granted
+	}
+	return err
+}
+
+// overrun fails the QPs that can no longer complete (IBTA 11.6.3.2).
+func (q *CQ) overrun() {
+	raise(q.event, verbs.EventCQErr)
+	f := &verbs.Failure{Cause: verbs.CauseLength, Reason: fmt.Sprintf("CQ %d overran its %d entries", q.num, q.entries)}
+	q.ctx.dev.fabric.Defer(func() {
+		for _, user := range inOrder(q.users) {
+			user.core.Fail(verbs.EventQPFatal, f)
+		}
+	})
+}
+
+// Destroy frees the queue, unless a QP uses it.
+func (q *CQ) Destroy() error {
+	if len(q.users) > 0 {
+		return busy("CQ %d is still used by %d QPs", q.num, len(q.users))
+	}
+	if r, ok := q.ring.(interface{ Reap() int }); ok {
+		r.Reap()
+	}
+	q.release()
+	return nil
+}
+
+func (q *CQ) release() {
+	q.doorbell.Remove()
+	delete(q.ctx.cqs, q.num)
+	delete(q.ctx.registry.cqs.used, q.num)
+}

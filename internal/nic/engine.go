@@ -1,0 +1,133 @@
+package nic
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// runBudget bounds one hold of the lock. A turn costs one, and one more for
+// each packetsPerCost packets, so that the budget is about a megabyte.
+const (
+	runBudget      = 64
+	packetsPerCost = 4
+)
+
+// run does the work that is due, within the budget. Answers go before timers,
+// so that a busy engine does not time out on itself.
+func (f *Fabric) run() {
+	for spent := 0; spent < runBudget; spent++ {
+		switch {
+		case f.urgent.len() > 0:
+			q := f.urgent.pop()
+			q.urgent = false
+			spent += q.answer() / packetsPerCost
+		case f.deferred.len() > 0:
+			f.deferred.pop()()
+		case f.timers.due(f.now):
+			f.timers.fire()
+		case f.ready.len() > 0:
+			q := f.ready.pop()
+			q.ready = false
+			spent += q.turn() / packetsPerCost
+		default:
+			return
+		}
+	}
+}
+
+func (f *Fabric) busy() bool {
+	return f.deferred.len()+f.urgent.len()+f.ready.len() > 0 || f.timers.due(f.now)
+}
+
+// Advance lets d of virtual time pass, and does all the work that falls in it.
+func (f *Fabric) Advance(d time.Duration) {
+	end := f.now + d
+	for {
+		for f.poll() || f.busy() {
+			f.run()
+		}
+		when, ok := f.timers.next()
+		if !ok || when > end {
+			f.now = end
+			return
+		}
+		f.now = when
+	}
+}
+
+// Poller looks for doorbells that are plain stores to memory.
+type Poller interface {
+	// Poll rings the doorbells that it finds, and reports whether there were
+	// any. It runs every few dozen microseconds while the fabric is busy, and
+	// every few milliseconds otherwise, so it should make no system call.
+	Poll() bool
+}
+
+// AddPoller has the engine call p until RemovePoller.
+func (f *Fabric) AddPoller(p Poller) {
+	f.pollers[p] = struct{}{}
+	f.markActive()
+}
+
+// RemovePoller undoes AddPoller.
+func (f *Fabric) RemovePoller(p Poller) { delete(f.pollers, p) }
+
+func (f *Fabric) poll() (found bool) {
+	for p := range f.pollers {
+		found = p.Poll() || found
+	}
+	if found {
+		f.markActive()
+	}
+	return found
+}
+
+// The period of an errorWatch doubles for as long as it finds nothing.
+const (
+	minWatchPeriod = 500 * time.Microsecond
+	maxWatchPeriod = 50 * time.Millisecond
+)
+
+// errorWatch gives turns to QPs in error, whose new receives ring no doorbell.
+type errorWatch struct {
+	qps    map[*QP]struct{}
+	timer  *Timer
+	period time.Duration
+}
+
+func (w *errorWatch) init(f *Fabric) {
+	w.qps = map[*QP]struct{}{}
+	w.timer = f.NewTimer(w.look)
+}
+
+func (w *errorWatch) set(q *QP, watched bool) {
+	if q.watched = watched; !watched {
+		delete(w.qps, q)
+		return
+	}
+	w.qps[q] = struct{}{}
+	w.hurry()
+}
+
+// hurry looks again soon, as a program that has just had a flush may post more.
+func (w *errorWatch) hurry() {
+	w.period = minWatchPeriod
+	w.timer.setBy(*w.timer.now + w.period)
+}
+
+func (w *errorWatch) look() {
+	for _, q := range inOrder(w.qps) {
+		q.wake()
+	}
+	if len(w.qps) > 0 {
+		w.period = min(2*w.period, maxWatchPeriod)
+		w.timer.Set(w.period)
+	}
+}
+
+// inOrder returns a set of QPs in their order of creation.
+func inOrder(qps map[*QP]struct{}) []*QP {
+	return slices.SortedFunc(maps.Keys(qps), func(a, b *QP) int { return cmp.Compare(a.order, b.order) })
+}

@@ -1,0 +1,195 @@
+package nic
+
+import (
+	"syscall"
+
+	"gsiw/mr"
+	"gsiw/verbs"
+)
+
+// PD is a protection domain.
+type PD struct {
+	ctx   *Context
+	num   uint32
+	core  *mr.PD
+	users int
+}
+
+// AllocPD makes a protection domain.
+func (c *Context) AllocPD() (pd *PD, err error) {
+	if err = c.usable(); err != nil {
+		return nil, err
+	}
+	pd = &PD{ctx: c, core: c.registry.keys.NewPD()}
+	if pd.num, err = c.registry.pds.add(pd); err != nil {
+		return nil, err
+	}
+	c.pds[pd.num] = pd
+	return pd, nil
+}
+
+// Num returns the domain's number on its device.
+func (pd *PD) Num() uint32 { return pd.num }
+
+// Users returns how many objects are in the domain.
+func (pd *PD) Users() int { return pd.users }
+
+// Destroy frees the domain, if it is empty.
+func (pd *PD) Destroy() error {
+	if pd.users > 0 {
+		return busy("PD %d still has %d regions, windows, QPs, SRQs or address handles", pd.num, pd.users)
+	}
+	delete(pd.ctx.pds, pd.num)
+	delete(pd.ctx.registry.pds.used, pd.num)
+	return nil
+}
+
+// MR is a memory region.
+type MR struct {
+	pd   *PD
+	num  uint32
+	core *mr.Region
+}
+
+// Register makes a memory region. The caller has checked that it is mapped.
+func (pd *PD) Register(l mr.Layout) (m *MR, err error) {
+	c := pd.ctx
+	if err = c.checkLayout(l, 0); err != nil {
+		return nil, err
+	}
+	m = &MR{pd: pd}
+	if m.num, err = c.registry.mrs.add(m); err != nil {
+		return nil, err
+	}
+	if m.core, err = pd.core.Register(l); err != nil {
+		delete(c.registry.mrs.used, m.num)
+		return nil, err
+	}
+	c.mrs[m.num] = m
+	m.charge()
+	return m, nil
+}
+
+// checkLayout refuses a region that the device cannot have, once freed bytes
+// have been given back.
+func (c *Context) checkLayout(l mr.Layout, freed uint64) error {
+	if l.Access&verbs.OnDemand != 0 {
+		return c.allow(FeatureODP, "on-demand paging")
+	}
+	if err := c.usable(); err != nil {
+		return err
+	}
+	limit, used := c.dev.cfg.Memlock, c.registry.locked[c.cfg.PID]-freed
+	switch {
+	case l.Length > c.limits().MaxMRSize:
+		return invalid("a region of %d bytes is above the device's max_mr_size of %d", l.Length, c.limits().MaxMRSize)
+	case limit > 0 && lockedBytes(l) > limit-used:
+		return verbs.Errorf(syscall.ENOMEM, "registering %d bytes beside %d would pass the memlock limit of %d", lockedBytes(l), used, limit)
+	}
+	return nil
+}
+
+// lockedBytes is what Linux would pin for a region: whole pages.
+func lockedBytes(l mr.Layout) uint64 {
+	const page = 4096
+	if l.Access&verbs.OnDemand != 0 {
+		return 0
+	}
+	return (l.Addr%page + l.Length + page - 1) / page * page
+}
+
+func (m *MR) charge() {
+	c := m.pd.ctx
+	m.pd.users++
+	c.registry.locked[c.cfg.PID] += lockedBytes(m.Layout())
+}
+
+func (pd *PD) refund(l mr.Layout) {
+	locked, pid := pd.ctx.registry.locked, pd.ctx.cfg.PID
+	pd.users--
+	if locked[pid] -= lockedBytes(l); locked[pid] == 0 {
+		delete(locked, pid)
+	}
+}
+
+// Reregister gives the region another domain and layout, or changes nothing.
+func (m *MR) Reregister(pd *PD, l mr.Layout) error {
+	c, old := m.pd.ctx, m.Layout()
+	if err := c.allow(FeatureRereg, "ibv_rereg_mr"); err != nil {
+		return err
+	}
+	if err := c.checkLayout(l, lockedBytes(old)); err != nil {
+		return err
+	}
+	if err := m.core.Reregister(pd.core, l); err != nil {
+		return err
+	}
+	m.pd.refund(old)
+	m.pd = pd
+	m.charge()
+	return nil
+}
+
+// Num returns the region's number on its device.
+func (m *MR) Num() uint32 { return m.num }
+
+// Key returns the region's L_Key, which is also its R_Key.
+func (m *MR) Key() verbs.Key { return m.core.Key() }
+
+// PD returns the region's domain.
+func (m *MR) PD() *PD { return m.pd }
+
+// Layout returns what the region covers and allows.
+func (m *MR) Layout() mr.Layout { return m.core.Layout() }
+
+// Destroy deregisters the region, unless a window is bound to it.
+func (m *MR) Destroy() error {
+	if err := m.core.Deregister(); err != nil {
+		return err
+	}
+	m.pd.refund(m.Layout())
+	delete(m.pd.ctx.mrs, m.num)
+	delete(m.pd.ctx.registry.mrs.used, m.num)
+	return nil
+}
+
+// MW is a memory window.
+type MW struct {
+	pd   *PD
+	num  uint32
+	core *mr.Window
+}
+
+// AllocMW makes an unbound memory window.
+func (pd *PD) AllocMW(kind mr.WindowType) (w *MW, err error) {
+	c, feature := pd.ctx, FeatureWindows
+	if kind == mr.Type2 {
+		feature = FeatureWindows2
+	}
+	if err = c.allow(feature, "memory windows of this type"); err != nil {
+		return nil, err
+	}
+	w = &MW{pd: pd}
+	if w.num, err = c.registry.mws.add(w); err != nil {
+		return nil, err
+	}
+	if w.core, err = pd.core.NewWindow(kind); err != nil {
+		delete(c.registry.mws.used, w.num)
+		return nil, err
+	}
+	c.mws[w.num] = w
+	pd.users++
+	return w, nil
+}
+
+// Key returns the window's current R_Key.
+func (w *MW) Key() verbs.Key { return w.core.Key() }
+
+// Destroy frees the window, bound or not.
+func (w *MW) Destroy() error {
+	w.core.Free()
+	w.pd.users--
+	delete(w.pd.ctx.mws, w.num)
+	delete(w.pd.ctx.registry.mws.used, w.num)
+	return nil
+}

@@ -1,0 +1,122 @@
+package nic
+
+import (
+	"slices"
+
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+// Limits are the most of each thing that a device has. The tags give the names
+// in ibv_device_attr, and in ibv_qp_cap for inline data.
+type Limits struct {
+	MaxMRSize             uint64 `attr:"max_mr_size"`
+	MaxQP                 uint32 `attr:"max_qp"`
+	MaxQPWR               uint32 `attr:"max_qp_wr"`
+	MaxSGE                uint32 `attr:"max_sge"`
+	MaxSGERd              uint32 `attr:"max_sge_rd"`
+	MaxInline             uint32 `attr:"max_inline_data"`
+	MaxCQ                 uint32 `attr:"max_cq"`
+	MaxCQE                uint32 `attr:"max_cqe"`
+	MaxMR                 uint32 `attr:"max_mr"`
+	MaxPD                 uint32 `attr:"max_pd"`
+	MaxQPRdAtom           uint32 `attr:"max_qp_rd_atom"`
+	MaxQPInitRdAtom       uint32 `attr:"max_qp_init_rd_atom"`
+	MaxMW                 uint32 `attr:"max_mw"`
+	MaxMcastGrp           uint32 `attr:"max_mcast_grp"`
+	MaxMcastQPAttach      uint32 `attr:"max_mcast_qp_attach"`
+	MaxTotalMcastQPAttach uint32 `attr:"max_total_mcast_qp_attach"`
+	MaxAH                 uint32 `attr:"max_ah"`
+	MaxSRQ                uint32 `attr:"max_srq"`
+	MaxSRQWR              uint32 `attr:"max_srq_wr"`
+	MaxSRQSGE             uint32 `attr:"max_srq_sge"`
+}
+
+// Feature is a set of things that not every device can do.
+type Feature uint32
+
+// The features.
+const (
+	FeatureUC Feature = 1 << iota
+	FeatureUD
+	FeatureMulticast
+	FeatureSRQ
+	FeatureResizeSRQ
+	FeatureResizeCQ
+	FeatureAtomics
+	FeatureWindows  // of type 1
+	FeatureWindows2 // of type 2
+	FeatureRereg
+	FeatureODP
+	FeatureSQD
+
+	AllFeatures = FeatureSQD<<1 - 1
+)
+
+// Model is what a kind of device can do.
+//
+// Objects are numbered from FirstNumber to below FirstNumber plus their limit,
+// and a key's index is below FirstNumber plus MaxMR and MaxMW.
+type Model struct {
+	Transport verbs.Transport
+	Limits    Limits
+	Features  Feature
+	Opcodes   qp.OpcodeSet
+
+	// The errors that its completions can express, and so a fault rule can ask
+	// for. nil means all of them.
+	SendStatuses, RecvStatuses []verbs.Status
+	VendorCodes                bool // whether they can carry a raw vendor code
+}
+
+// Has reports whether the model has all of the features.
+func (m *Model) Has(f Feature) bool { return m.Features&f == f }
+
+// Without returns the model less some features, and less what depends on them.
+func (m Model) Without(f Feature) Model {
+	m.Features &^= f
+	l := &m.Limits
+	if !m.Has(FeatureUD) {
+		m.Features &^= FeatureMulticast
+		l.MaxAH = 0
+	}
+	if !m.Has(FeatureMulticast) {
+		l.MaxMcastGrp, l.MaxMcastQPAttach, l.MaxTotalMcastQPAttach = 0, 0, 0
+	}
+	if !m.Has(FeatureSRQ) {
+		m.Features &^= FeatureResizeSRQ
+		l.MaxSRQ, l.MaxSRQWR, l.MaxSRQSGE = 0, 0, 0
+	}
+	if !m.Has(FeatureAtomics) {
+		m.Opcodes &^= qp.Opcodes(verbs.CompareSwap, verbs.FetchAdd, verbs.AtomicWrite)
+	}
+	if m.Features&(FeatureWindows|FeatureWindows2) == 0 {
+		l.MaxMW = 0
+	}
+	return m
+}
+
+func expresses(statuses []verbs.Status, s verbs.Status) bool {
+	return statuses == nil || slices.Contains(statuses, s)
+}
+
+// FullModel returns a model that can do all that the engine can on a transport.
+func FullModel(t verbs.Transport) Model {
+	const many = 1 << 20
+	m := Model{
+		Transport: t,
+		Features:  AllFeatures,
+		Opcodes:   ^qp.OpcodeSet(0),
+		Limits: Limits{
+			MaxMRSize: 1<<64 - 1, MaxQP: many - FirstNumber, MaxQPWR: 1 << 15, MaxSGE: 32, MaxSGERd: 32,
+			MaxInline: 512, MaxCQ: many, MaxCQE: many, MaxMR: many, MaxPD: many, MaxMW: many,
+			MaxQPRdAtom: 128, MaxQPInitRdAtom: 128, MaxAH: 1<<15 - 1,
+			MaxMcastGrp: 8192, MaxMcastQPAttach: 56, MaxTotalMcastQPAttach: 8192 * 56,
+			MaxSRQ: many, MaxSRQWR: 1 << 15, MaxSRQSGE: 32,
+		},
+	}
+	if t == verbs.IWARP {
+		return m.Without(FeatureUC | FeatureUD | FeatureSQD)
+	}
+	return m
+}

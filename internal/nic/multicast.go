@@ -1,0 +1,109 @@
+package nic
+
+import (
+	"slices"
+	"syscall"
+
+	"gsiw/verbs"
+	"gsiw/wire/rocev2"
+)
+
+// AttachMulticast has a UD QP receive what is sent to a group.
+func (q *QP) AttachMulticast(group verbs.GID) error {
+	if err := q.ctx.allow(FeatureMulticast, "multicast"); err != nil {
+		return err
+	}
+	r, l := q.ctx.registry, q.ctx.limits()
+	members := r.groups[group]
+	switch {
+	case q.cfg.Type != verbs.UD:
+		return invalid("only a UD QP can join a multicast group, and QP %d is %v", q.num, q.cfg.Type)
+	case !group.Addr().IsMulticast():
+		return invalid("%v is not a multicast address", group)
+	case slices.Contains(members, q):
+		return nil
+	case len(members) == 0 && uint32(len(r.groups)) >= l.MaxMcastGrp:
+		return verbs.Errorf(syscall.ENOMEM, "the device is at its max_mcast_grp of %d", l.MaxMcastGrp)
+	case uint32(len(members)) >= l.MaxMcastQPAttach:
+		return verbs.Errorf(syscall.ENOMEM, "group %v is at the device's max_mcast_qp_attach of %d", group, l.MaxMcastQPAttach)
+	case r.attached >= l.MaxTotalMcastQPAttach:
+		return verbs.Errorf(syscall.ENOMEM, "the device is at its max_total_mcast_qp_attach of %d", l.MaxTotalMcastQPAttach)
+	}
+	if len(members) == 0 {
+		if err := q.ctx.dev.joinNetwork(group); err != nil {
+			return err
+		}
+	}
+	r.groups[group] = append(members, q)
+	r.attached++
+	q.groups = append(q.groups, group)
+	return nil
+}
+
+// DetachMulticast undoes AttachMulticast.
+func (q *QP) DetachMulticast(group verbs.GID) error {
+	i := slices.Index(q.groups, group)
+	if i < 0 {
+		if q.ctx.dead {
+			return nil // the reset detached it
+		}
+		return invalid("QP %d is not attached to group %v", q.num, group)
+	}
+	r := q.ctx.registry
+	q.groups = slices.Delete(q.groups, i, i+1)
+	r.attached--
+	r.groups[group] = slices.DeleteFunc(r.groups[group], func(member *QP) bool { return member == q })
+	if len(r.groups[group]) == 0 {
+		delete(r.groups, group)
+		q.ctx.dev.leaveNetwork(group)
+	}
+	return nil
+}
+
+func (q *QP) leaveGroups() {
+	for len(q.groups) > 0 {
+		_ = q.DetachMulticast(q.groups[0])
+	}
+}
+
+// hears reports whether the port's socket can be in the group.
+func (p *Port) hears(group verbs.GID) bool {
+	return p.socket != nil && !p.socket.closed && group.Addr().Is4() == plain(p.listen).Is4()
+}
+
+func (d *Device) joinNetwork(group verbs.GID) error {
+	for _, p := range d.ports {
+		if !p.hears(group) {
+			continue
+		}
+		if err := p.socket.udp.Join(group.Addr()); err != nil {
+			d.leaveNetwork(group)
+			return verbs.Errorf(syscall.ENOMEM, "the network does not let %s join %v: %v", d.cfg.Name, group, err)
+		}
+	}
+	return nil
+}
+
+func (d *Device) leaveNetwork(group verbs.GID) {
+	for _, p := range d.ports {
+		if p.hears(group) {
+			_ = p.socket.udp.Leave(group.Addr()) // it may never have joined
+		}
+	}
+}
+
+// multicast carries packets for one group to every port that has members, the
+// sender's too, and to the network.
+func (p *Port) multicast(packets []rocev2.Packet) {
+	route := &packets[0].Route
+	for _, d := range p.dev.fabric.devices {
+		for _, to := range d.ports {
+			if len(d.registry.groups[route.Dst]) > 0 {
+				to.receive(packets)
+			}
+		}
+	}
+	if p.hears(route.Dst) && route.Src == verbs.GIDOf(p.listen) {
+		p.socket.send(packets)
+	}
+}

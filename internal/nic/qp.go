@@ -1,0 +1,295 @@
+package nic
+
+import (
+	"cmp"
+	"net/netip"
+	"syscall"
+
+	"gsiw/qp"
+	"gsiw/reset"
+	"gsiw/verbs"
+)
+
+// QPConfig describes a queue pair.
+type QPConfig struct {
+	Type           verbs.QPType
+	Cap            verbs.QPCap
+	SignalAll      bool
+	SendCQ, RecvCQ *CQ
+	SRQ            *SRQ
+	// Queues makes the rings, once the request is accepted and has its number.
+	// It may raise the sizes in granted. With an SRQ the RecvQueue is not used.
+	Queues func(q *QP, granted *verbs.QPCap) (qp.SendQueue, qp.RecvQueue, error)
+	Event  func(verbs.Event)
+	// Moved, if not nil, hears of each change of state, with the failure behind
+	// it if any, before the flushes and events that follow from it.
+	Moved func(to verbs.QPState, f *verbs.Failure)
+}
+
+// QP is a queue pair.
+type QP struct {
+	pd    *PD
+	ctx   *Context
+	cfg   QPConfig
+	num   verbs.QPN
+	order int
+	core  *qp.QP
+	port  *Port
+	peer  netip.Addr
+
+	sq, rq           *reset.Doorbell
+	sqLatch, rqLatch Latch
+	groups           []verbs.GID
+	established      func()
+	failure          *verbs.Failure // the latest that was reported
+
+	// Scheduling.
+	ready, urgent bool // which of the engine's queues it is in
+	watched       bool
+	destroyed     bool
+	timer         *Timer
+	share         share   // of the window to a remote peer
+	stream        *Stream // iWARP
+
+	faults qpFaults
+}
+
+// CreateQP makes a queue pair, in the RESET state.
+func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
+	c, d := pd.ctx, pd.ctx.dev
+	if cfg.SRQ != nil {
+		cfg.Cap.MaxRecvWR, cfg.Cap.MaxRecvSGE = 0, 0
+	}
+	if err := c.checkQP(&cfg); err != nil {
+		return nil, err
+	}
+	q := &QP{pd: pd, ctx: c, cfg: cfg, port: d.ports[0]}
+	n, err := c.registry.qps.add(q)
+	if err != nil {
+		return nil, err
+	}
+	q.num = verbs.QPN(n)
+	q.sq = d.doorbells.Add(reset.SQ, n, q.deliverSQ)
+	if cfg.SRQ == nil {
+		q.rq = d.doorbells.Add(reset.RQ, n, q.deliverRQ)
+	}
+	sq, rq, err := cfg.Queues(q, &q.cfg.Cap)
+	if err != nil {
+		q.release()
+		return nil, err
+	}
+	q.build(sq, rq)
+	return q, nil
+}
+
+func (c *Context) checkQP(cfg *QPConfig) error {
+	var err error
+	switch cfg.Type {
+	case verbs.RC:
+		err = c.usable()
+	case verbs.UC:
+		err = c.allow(FeatureUC, "UC QPs")
+	case verbs.UD:
+		err = c.allow(FeatureUD, "UD QPs")
+	default:
+		err = verbs.Errorf(syscall.EOPNOTSUPP, "%s does not support QPs of type %v", c.dev.cfg.Name, cfg.Type)
+	}
+	if err == nil && (cfg.SendCQ == nil || cfg.RecvCQ == nil) {
+		err = invalid("a QP needs a send CQ and a receive CQ")
+	}
+	l := c.limits()
+	return cmp.Or(err,
+		within("max_send_wr", cfg.Cap.MaxSendWR, "max_qp_wr", l.MaxQPWR),
+		within("max_recv_wr", cfg.Cap.MaxRecvWR, "max_qp_wr", l.MaxQPWR),
+		within("max_send_sge", cfg.Cap.MaxSendSGE, "max_sge", l.MaxSGE),
+		within("max_recv_sge", cfg.Cap.MaxRecvSGE, "max_sge", l.MaxSGE),
+		within("max_inline_data", cfg.Cap.MaxInline, "limit", l.MaxInline))
+}
+
+func (q *QP) build(sq qp.SendQueue, rq qp.RecvQueue) {
+	cfg, f, model := &q.cfg, q.fabric(), q.ctx.dev.Model()
+	core := qp.Config{
+		Num: q.num, Type: cfg.Type, Transport: model.Transport, SignalAll: cfg.SignalAll,
+		Opcodes: model.Opcodes, MaxReadSGE: int(model.Limits.MaxSGERd),
+		PD: q.pd.core, SendCQ: cfg.SendCQ.core, RecvCQ: cfg.RecvCQ.core, SQ: sq, RQ: rq,
+		Host: qpHost{q}, Batch: f.batch, Counters: &q.port.counters.Counters,
+	}
+	if cfg.SRQ != nil {
+		core.SRQ = cfg.SRQ.core
+		cfg.SRQ.users++
+	}
+	q.core = qp.New(core)
+	q.sqLatch, _ = sq.(Latch)
+	q.rqLatch, _ = rq.(Latch)
+	q.timer = f.NewTimer(q.expire)
+	f.qpOrder++
+	q.order = f.qpOrder
+	q.pd.users++
+	q.ctx.qps[q], cfg.SendCQ.users[q], cfg.RecvCQ.users[q] = struct{}{}, struct{}{}, struct{}{}
+}
+
+func (q *QP) fabric() *Fabric { return q.ctx.dev.fabric }
+
+// Num returns the QP number.
+func (q *QP) Num() verbs.QPN { return q.num }
+
+// Order returns the QP's place, from 1, among all that the fabric has made.
+func (q *QP) Order() int { return q.order }
+
+// Config returns how the QP was made, with the granted sizes.
+func (q *QP) Config() QPConfig { return q.cfg }
+
+// Context returns the QP's owner.
+func (q *QP) Context() *Context { return q.ctx }
+
+// PD returns the QP's domain.
+func (q *QP) PD() *PD { return q.pd }
+
+// Peer returns the address of a connected QP's peer, or zero.
+func (q *QP) Peer() netip.Addr { return q.peer }
+
+// State returns the QP's state.
+func (q *QP) State() verbs.QPState { return q.core.State() }
+
+// Query returns the QP's attributes.
+func (q *QP) Query() verbs.QPAttr { return q.core.Query() }
+
+// Outstanding returns how many send requests the device has taken and not completed.
+func (q *QP) Outstanding() int { return q.core.Outstanding() }
+
+// SQDoorbell returns the doorbell to ring after posting send requests. Its
+// value matters only to a SendQueue that is a Latch.
+func (q *QP) SQDoorbell() *reset.Doorbell { return q.sq }
+
+// RQDoorbell is SQDoorbell for receives, which need not ring it. It is nil with an SRQ.
+func (q *QP) RQDoorbell() *reset.Doorbell { return q.rq }
+
+// OnEstablished has fn called, through Defer, when a request reaches the QP in RTR.
+func (q *QP) OnEstablished(fn func()) { q.established = fn }
+
+func (q *QP) deliverSQ(value uint64, replay bool) {
+	if q.sqLatch != nil {
+		q.sqLatch.Latch(value, replay)
+	}
+	q.core.Doorbell()
+}
+
+func (q *QP) deliverRQ(value uint64, replay bool) {
+	if q.rqLatch != nil {
+		q.rqLatch.Latch(value, replay)
+	}
+	if q.watched {
+		q.wake()
+	}
+}
+
+// Modify changes the QP's state and attributes, or changes nothing.
+func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
+	toError := mask&verbs.AttrState != 0 && a.State == verbs.StateErr
+	if q.ctx.dead {
+		if closing := mask&verbs.AttrState != 0 && a.State == verbs.StateSQD && q.iWARP(); toError || closing {
+			q.wake()
+			return nil // it is there already
+		}
+		return q.ctx.usable()
+	}
+	if err := cmp.Or(q.core.CheckModify(a, mask), q.checkLimits(a, mask)); err != nil {
+		return err
+	}
+	port, path, err := q.newPath(a, mask)
+	if err != nil {
+		return err
+	}
+	if mask&verbs.AttrState != 0 && a.State >= verbs.StateSQD {
+		q.fabric().poll() // what was posted before this call is seen before it
+	}
+	q.port = port
+	q.core.SetCounters(&port.counters.Counters)
+	if path != nil {
+		q.peer = a.Addr.DGID.Addr()
+		q.share.leave()
+		if path.Remote && q.cfg.Type == verbs.RC {
+			q.share.join(q, path.Route.Dst)
+		}
+	}
+	q.core.Modify(a, mask, path)
+	q.review()
+	return nil
+}
+
+func (q *QP) iWARP() bool { return q.ctx.dev.cfg.Model.Transport == verbs.IWARP }
+
+func (q *QP) checkLimits(a *verbs.QPAttr, mask verbs.QPAttrMask) (err error) {
+	if q.iWARP() {
+		return nil
+	}
+	l := q.ctx.limits()
+	if mask&verbs.AttrState != 0 && a.State == verbs.StateSQD {
+		err = q.ctx.dev.require(FeatureSQD, "the SQD state")
+	}
+	if mask&verbs.AttrMaxRdAtomic != 0 {
+		err = cmp.Or(err, within("max_rd_atomic", uint32(a.MaxRdAtomic), "max_qp_init_rd_atom", l.MaxQPInitRdAtom))
+	}
+	if mask&verbs.AttrMaxDestRdAtomic != 0 {
+		err = cmp.Or(err, within("max_dest_rd_atomic", uint32(a.MaxDestRdAtomic), "max_qp_rd_atom", l.MaxQPRdAtom))
+	}
+	return err
+}
+
+// newPath returns the port that a change leaves the QP on, and the path if it sets one.
+func (q *QP) newPath(a *verbs.QPAttr, mask verbs.QPAttrMask) (port *Port, _ *qp.Path, err error) {
+	d := q.ctx.dev
+	if port = q.port; mask&verbs.AttrPort != 0 {
+		if port, err = d.Port(a.Port); err != nil {
+			return nil, nil, err
+		}
+	}
+	if mask&verbs.AttrAddr == 0 || q.iWARP() {
+		return port, nil, nil
+	}
+	port, path, err := d.resolve(&a.Addr)
+	if err == nil && path.Remote && mask&verbs.AttrPathMTU != 0 && a.PathMTU > path.MTU {
+		err = invalid("path_mtu of %d bytes is above the port's active MTU of %d", a.PathMTU.Bytes(), path.MTU.Bytes())
+	}
+	return port, &path, err
+}
+
+// Destroy frees the QP, unless it is in a multicast group. Its outstanding
+// requests never complete.
+func (q *QP) Destroy() error {
+	if len(q.groups) > 0 {
+		return busy("QP %d is still attached to %d multicast groups", q.num, len(q.groups))
+	}
+	q.destroy()
+	return nil
+}
+
+func (q *QP) destroy() {
+	q.destroyed = true
+	q.leaveGroups()
+	q.closeStream()
+	q.core.Close()
+	q.timer.Stop()
+	q.share.leave()
+	q.fabric().watch.set(q, false)
+	q.fabric().faults.forget(q)
+	for _, w := range q.ctx.mws {
+		w.core.Disown(q.num)
+	}
+	if s := q.cfg.SRQ; s != nil {
+		s.users--
+	}
+	q.pd.users--
+	delete(q.ctx.qps, q)
+	delete(q.cfg.SendCQ.users, q)
+	delete(q.cfg.RecvCQ.users, q)
+	q.release()
+}
+
+func (q *QP) release() {
+	q.sq.Remove()
+	if q.rq != nil {
+		q.rq.Remove()
+	}
+	delete(q.ctx.registry.qps.used, uint32(q.num))
+}

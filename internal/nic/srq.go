@@ -1,0 +1,110 @@
+package nic
+
+import (
+	"cmp"
+
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+// SRQAttr is the size and limit of a shared receive queue.
+type SRQAttr struct{ MaxWR, MaxSGE, Limit uint32 }
+
+// SRQConfig describes a shared receive queue.
+type SRQConfig struct {
+	SRQAttr
+	// Queue makes the ring, once the request is accepted and has its number. It
+	// may raise the sizes in granted.
+	Queue func(s *SRQ, granted *SRQAttr) (qp.SharedQueue, error)
+	Event func(verbs.Event)
+}
+
+// SRQ is a shared receive queue.
+type SRQ struct {
+	pd    *PD
+	num   uint32
+	attr  SRQAttr
+	core  *qp.SRQ
+	event func(verbs.Event)
+	users int
+}
+
+// CreateSRQ makes a shared receive queue. As in libibverbs, its limit is not
+// armed until SetLimit.
+func (pd *PD) CreateSRQ(cfg SRQConfig) (s *SRQ, err error) {
+	c := pd.ctx
+	err = cmp.Or(
+		c.allow(FeatureSRQ, "shared receive queues"),
+		c.checkSRQSize(cfg.MaxWR),
+		within("max_sge", cfg.MaxSGE, "max_srq_sge", c.limits().MaxSRQSGE))
+	if err != nil {
+		return nil, err
+	}
+	s = &SRQ{pd: pd, attr: cfg.SRQAttr, event: cfg.Event}
+	if s.num, err = c.registry.srqs.add(s); err != nil {
+		return nil, err
+	}
+	queue, err := cfg.Queue(s, &s.attr)
+	if err != nil {
+		delete(c.registry.srqs.used, s.num)
+		return nil, err
+	}
+	s.core = qp.NewSRQ(queue, pd.core, func() { raise(s.event, verbs.EventSRQLimitReached) })
+	c.srqs[s.num] = s
+	pd.users++
+	return s, nil
+}
+
+func (c *Context) checkSRQSize(maxWR uint32) error {
+	if maxWR == 0 {
+		return invalid("an SRQ needs room for at least one receive")
+	}
+	return within("max_wr", maxWR, "max_srq_wr", c.limits().MaxSRQWR)
+}
+
+// Num returns the queue's number on its device.
+func (s *SRQ) Num() uint32 { return s.num }
+
+// PD returns the queue's domain.
+func (s *SRQ) PD() *PD { return s.pd }
+
+// Attr returns the granted sizes and the armed limit.
+func (s *SRQ) Attr() SRQAttr {
+	return SRQAttr{MaxWR: s.attr.MaxWR, MaxSGE: s.attr.MaxSGE, Limit: s.core.Limit()}
+}
+
+// SetLimit arms the limit event.
+func (s *SRQ) SetLimit(n uint32) error {
+	if err := s.pd.ctx.usable(); err != nil {
+		return err
+	}
+	if n > s.attr.MaxWR {
+		return invalid("srq_limit %d is above the SRQ's size of %d", n, s.attr.MaxWR)
+	}
+	s.core.SetLimit(n)
+	return nil
+}
+
+// Resize is as CQ.Resize.
+func (s *SRQ) Resize(maxWR uint32, resize func() (uint32, error)) error {
+	c := s.pd.ctx
+	if err := cmp.Or(c.allow(FeatureResizeSRQ, "resizing an SRQ"), c.checkSRQSize(maxWR)); err != nil {
+		return err
+	}
+	granted, err := resize()
+	if err == nil {
+		s.attr.MaxWR = granted
+	}
+	return err
+}
+
+// Destroy frees the queue, unless a QP uses it.
+func (s *SRQ) Destroy() error {
+	if s.users > 0 {
+		return busy("SRQ %d is still used by %d QPs", s.num, s.users)
+	}
+	s.pd.users--
+	delete(s.pd.ctx.srqs, s.num)
+	delete(s.pd.ctx.registry.srqs.used, s.num)
+	return nil
+}
