@@ -1,0 +1,113 @@
+package cm
+
+import (
+	"net/netip"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"gsiw/internal/mad"
+	"gsiw/internal/nic"
+	"gsiw/verbs"
+	"gsiw/wire/rocev2"
+)
+
+// Route is where an id is and what it is aimed at.
+type Route struct {
+	Space    mad.PortSpace
+	Src, Dst netip.AddrPort
+
+	// These are known once an address has selected a device. The GIDs are
+	// those of the ports that Src and Dst stand for, such as the first
+	// device's for 127.0.0.1.
+	Device     *nic.Device
+	Port       *nic.Port
+	SGID, DGID verbs.GID
+
+	// These are known on RoCE once the route is resolved.
+	HasPath      bool
+	FlowLabel    uint32
+	HopLimit     uint8
+	TrafficClass uint8
+	MTU          verbs.MTU
+	Lifetime     mad.Timeout // of a packet
+}
+
+func (r *Route) place(port *nic.Port, sgid verbs.GID) {
+	r.Device, r.Port, r.SGID = port.Device(), port, sgid
+}
+
+// addr returns the address vector. It looks the GID up anew, as it may have moved.
+func (r *Route) addr() verbs.AHAttr {
+	return verbs.AHAttr{
+		DGID: r.DGID, SGIDIndex: uint8(slices.Index(r.Port.Link().Addrs, r.SGID.Addr())),
+		FlowLabel: r.FlowLabel, HopLimit: r.HopLimit, TrafficClass: r.TrafficClass, Port: r.Port.Num(), Global: true,
+	}
+}
+
+func (r *Route) sendMAD(m mad.MAD) {
+	r.Port.SendMAD(rocev2.Route{Src: r.SGID, Dst: r.DGID, FlowLabel: r.FlowLabel, TrafficClass: r.TrafficClass}, m.Bytes())
+}
+
+// scoped gives a link-local address the zone of the route's interface.
+func (r *Route) scoped(a netip.AddrPort) netip.AddrPort {
+	if !a.Addr().IsLinkLocalUnicast() {
+		return a
+	}
+	return netip.AddrPortFrom(a.Addr().WithZone(strconv.Itoa(r.Port.Link().IfIndex)), a.Port())
+}
+
+// unreachable returns the event for a destination that is sure never to answer.
+func (r *Route) unreachable() (Event, bool) {
+	if _, here := r.Port.Destination(r.DGID.Addr()); here || r.Port.Listen().IsValid() {
+		return Event{}, false
+	}
+	return failure(Unreachable, syscall.ETIMEDOUT, "no %v device here has %v, and %s is private: give it listen= to reach others",
+		r.Device.Model().Transport, r.DGID, r.Device.Name()), true
+}
+
+func isIWARP(dev *nic.Device) bool { return dev.Model().Transport == verbs.IWARP }
+
+// locate gives r the device that its source address selects.
+func (m *Manager) locate(r *Route) error {
+	e, ok := m.fabric.Select(r.Src.Addr())
+	if !ok {
+		return verbs.Errorf(syscall.ENODEV, "no registered device has the address %v", r.Src.Addr())
+	}
+	r.place(e.Port, verbs.GIDOf(e.Addr()))
+	return nil
+}
+
+// aim finds the GID of r's destination and, unless r has one, a device that
+// reaches it. It returns the AddrResolved or AddrError event.
+func (m *Manager) aim(r *Route) Event {
+	dst := r.Dst.Addr()
+	chosen := r.Device == nil
+	if chosen {
+		e, ok := m.fabric.Source(dst)
+		if !ok { // only a connection will show that nobody is there
+			e, ok = m.fabric.Select(unspecified(plain(dst)).Addr())
+		}
+		if !ok {
+			return failure(AddrError, syscall.ENODEV, "no registered device reaches %v", dst)
+		}
+		r.place(e.Port, verbs.GIDOf(e.Addr()))
+	}
+	src := r.SGID.Addr()
+	r.DGID = verbs.GIDOf(dst)
+	if to, here := r.Port.Destination(dst); here {
+		if r.DGID = verbs.GIDOf(to.Addr()); to.Port == r.Port {
+			src = dst
+		}
+	}
+	if r.SGID.Addr().Is4() != r.DGID.Addr().Is4() {
+		return failure(AddrError, syscall.ENETUNREACH, "%s cannot reach %v from %v", r.Device.Name(), dst, r.SGID)
+	}
+	if chosen {
+		if dst.Is4In6() {
+			src = netip.AddrFrom16(src.As16())
+		}
+		r.Src = r.scoped(netip.AddrPortFrom(src, r.Src.Port()))
+	}
+	return Event{Type: AddrResolved}
+}

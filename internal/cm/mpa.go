@@ -1,0 +1,100 @@
+package cm
+
+import (
+	"gsiw/qp"
+	"gsiw/wire/iwarp"
+)
+
+// This file holds the rules of the MPA start-up exchange (RFC 5044, 7.1, as
+// RFC 6581 extends it), apart from any stream.
+
+const (
+	mpaRevision = 2
+
+	// mpaRoom is what an enhanced frame leaves for the program.
+	mpaRoom = iwarp.MaxPrivateData - 4
+)
+
+// mpaRequest asks for peer-to-peer mode, in which either side may send first.
+func mpaRequest(p Params) iwarp.Frame {
+	req := iwarp.Frame{
+		Revision: mpaRevision, CRC: true, Enhanced: true, PeerToPeer: true, RTR: iwarp.RTRWrite,
+		IRD: uint16(p.ResponderResources), ORD: uint16(p.InitiatorDepth), PrivateData: p.Private,
+	}
+	if req.ORD > 0 {
+		req.RTR |= iwarp.RTRRead
+	}
+	return req
+}
+
+// mpaRefusal rejects req in its own revision.
+func mpaRefusal(req *iwarp.Frame, private []byte) iwarp.Frame {
+	return iwarp.Frame{
+		Reply: true, Reject: true, Revision: min(max(req.Revision, 1), mpaRevision), CRC: true,
+		Enhanced: req.Enhanced, PrivateData: private,
+	}
+}
+
+// peerDepths returns the read depths that suit the sender of f, up to limit.
+func peerDepths(f *iwarp.Frame, limit uint8) (ird, ord uint8) {
+	if !f.Enhanced {
+		return limit, limit
+	}
+	return uint8(min(f.ORD, uint16(limit))), uint8(min(f.IRD, uint16(limit)))
+}
+
+// settle fits the depths that a program asked for to those of its peer. Like
+// siw, it takes more reads than it was asked to rather than fail.
+func settle(p Params, peer *iwarp.Frame, limit uint8) qp.StreamParams {
+	t := qp.StreamParams{CRC: true, IRD: int(p.ResponderResources), ORD: int(p.InitiatorDepth)}
+	if peer.Enhanced {
+		ird, ord := peerDepths(peer, limit)
+		if peer.ORD != iwarp.MaxReadDepth {
+			t.IRD = max(t.IRD, int(ird))
+		}
+		t.ORD = min(t.ORD, int(ord))
+	}
+	return t
+}
+
+// mpaReply accepts req.
+func mpaReply(req *iwarp.Frame, p Params, limit uint8) (iwarp.Frame, qp.StreamParams) {
+	t := settle(p, req, limit)
+	if req.PeerToPeer {
+		// If nothing is offered, the reply names a kind that would do (RFC 6581, 9.2).
+		if t.RTR = chooseRTR(req.RTR); t.RTR == 0 {
+			t.RTR = iwarp.RTRWrite
+		}
+		if t.RTR == iwarp.RTRRead {
+			t.IRD = max(t.IRD, 1)
+		}
+	}
+	return iwarp.Frame{
+		Reply: true, Revision: req.Revision, CRC: true, Enhanced: req.Enhanced, PeerToPeer: req.PeerToPeer,
+		RTR: t.RTR, IRD: uint16(t.IRD), ORD: uint16(t.ORD), PrivateData: p.Private,
+	}, t
+}
+
+func chooseRTR(offered iwarp.RTR) iwarp.RTR {
+	for _, kind := range []iwarp.RTR{iwarp.RTRWrite, iwarp.RTRRead, iwarp.RTRSend} {
+		if offered&kind != 0 {
+			return kind
+		}
+	}
+	return 0
+}
+
+// mpaAgree returns the terms of an accepting reply to mpaRequest(p), or the
+// cause with which to terminate the stream.
+func mpaAgree(p Params, rep *iwarp.Frame, limit uint8) (qp.StreamParams, error) {
+	t := settle(p, rep, limit)
+	if rep.Enhanced && rep.ORD != iwarp.MaxReadDepth && rep.ORD > uint16(limit) {
+		return t, iwarp.MPAInsufficientIRD
+	}
+	if rep.PeerToPeer {
+		if t.RTR = chooseRTR(rep.RTR & mpaRequest(p).RTR); t.RTR == 0 {
+			return t, iwarp.MPANoMatchingRTR
+		}
+	}
+	return t, nil
+}
