@@ -9,9 +9,11 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 
+	"gsiw/internal/cm"
 	"gsiw/internal/fault"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
@@ -38,6 +40,7 @@ type Device struct {
 	nic    *nic.Device
 	ctx    *nic.Context
 	pd     *nic.PD
+	cm     *cm.Manager
 	addr   netip.Addr
 	mtu    verbs.MTU
 	closed chan struct{}
@@ -81,6 +84,7 @@ func (d *Device) start(cfg Config) (err error) {
 	if d.ctx, err = d.nic.Open(nic.ContextConfig{PID: os.Getpid()}); err != nil {
 		return err
 	}
+	d.cm = cm.New(d.fabric, rand.Uint64())
 	d.pd, err = d.ctx.AllocPD()
 	return err
 }
@@ -133,6 +137,7 @@ func (d *Device) Inject(rule string) error {
 // Close ends the device and all its objects.
 func (d *Device) Close() error {
 	err := d.do(nil, func() error {
+		d.cm.Close()
 		d.ctx.Close()
 		close(d.closed)
 		return nil

@@ -21,6 +21,7 @@ type QPConfig struct {
 type QP struct {
 	dev    *Device
 	qp     *local.QP
+	conn   *connection // nil unless Connect or Accept made one
 	closed bool
 }
 
@@ -90,5 +91,15 @@ func (q *QP) PostRecv(wr verbs.RecvWR) error {
 	return q.dev.do(&q.closed, func() error { return q.qp.PostRecv(wr) })
 }
 
-// Close destroys the QP. Its outstanding requests never complete.
-func (q *QP) Close() error { return q.dev.destroy(&q.closed, q.qp) }
+// Close destroys the QP. Its outstanding requests never complete, and its
+// connection ends.
+func (q *QP) Close() error {
+	return q.dev.do(&q.closed, func() error {
+		if err := q.qp.Destroy(); err != nil {
+			return err
+		}
+		q.closed = true
+		q.disconnect()
+		return nil
+	})
+}
