@@ -131,3 +131,9 @@ func (w *errorWatch) look() {
 func inOrder(qps map[*QP]struct{}) []*QP {
 	return slices.SortedFunc(maps.Keys(qps), func(a, b *QP) int { return cmp.Compare(a.order, b.order) })
 }
+
+// Idle reports whether the engine has no work, no timer and no open stream.
+func (f *Fabric) Idle() bool {
+	streams := slices.ContainsFunc(f.devices, func(d *Device) bool { return len(d.streams)+len(d.listeners) > 0 })
+	return !f.busy() && f.timers.Len() == 0 && len(f.pacers) == 0 && !streams
+}
