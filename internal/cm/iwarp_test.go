@@ -1,0 +1,131 @@
+package cm
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"testing"
+
+	"gsiw/internal/mad"
+	"gsiw/internal/nic"
+	"gsiw/qp"
+	"gsiw/verbs"
+	"gsiw/wire/iwarp"
+)
+
+// rawPeer is the client end of a stream with no connection manager behind it.
+type rawPeer struct {
+	*nic.Stream
+	closed bool
+}
+
+func (*rawPeer) Connected()     {}
+func (*rawPeer) Data([]byte)    {}
+func (p *rawPeer) Closed(error) { p.closed = true }
+
+func (r *rig) dialRaw() *rawPeer {
+	p := new(rawPeer)
+	p.Stream = r.Devices()[0].Ports()[0].Dial(clientAddr, serverAddr, p)
+	r.Advance(0)
+	return p
+}
+
+func TestStalledStreamsKeepNobodyOut(t *testing.T) {
+	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
+	var stalled []*rawPeer
+	for range maxHalfOpen {
+		stalled = append(stalled, r.dialRaw())
+	}
+	client, _ := r.connect(0)
+	if !stalled[0].closed || stalled[1].closed {
+		t.Error("a new connection should end the oldest stalled one, and no other")
+	}
+	client.sees(requestTimeout)
+	if !stalled[maxHalfOpen-1].closed {
+		t.Error("a stalled stream outlived the time-out")
+	}
+	r.checkAtRest()
+}
+
+func TestUnansweredMPARequestTimesOut(t *testing.T) {
+	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
+	client := r.dial()
+	server := r.request(0)
+	client.sees(replyTimeout - 1)
+	client.sees(1, Unreachable)
+	if err := server.Accept(r.params(server.ID)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("a late accept gives %v", err)
+	}
+	r.checkAtRest()
+}
+
+func TestOnlyItsOwnerConnectsAQP(t *testing.T) {
+	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
+	p := r.resolve()
+	p.owner.PID++
+	if err := p.Connect(r.params(p.ID)); !errors.Is(err, syscall.EINVAL) {
+		t.Errorf("connecting another's QP gives %v", err)
+	}
+}
+
+func TestMPATerms(t *testing.T) {
+	const limit = 8
+	ours := Params{ResponderResources: 2, InitiatorDepth: 4}
+	for _, c := range []struct {
+		peer     iwarp.Frame
+		ird, ord int
+		err      error
+	}{
+		{iwarp.Frame{}, 2, 4, nil},
+		{iwarp.Frame{Enhanced: true, IRD: 3, ORD: 1}, 2, 3, nil},
+		{iwarp.Frame{Enhanced: true, IRD: 9, ORD: 8}, 8, 4, nil},
+		{iwarp.Frame{Enhanced: true, IRD: iwarp.MaxReadDepth, ORD: iwarp.MaxReadDepth}, 2, 4, nil},
+		{iwarp.Frame{Enhanced: true, IRD: 4, ORD: 9}, 8, 4, iwarp.MPAInsufficientIRD},
+		{iwarp.Frame{Enhanced: true, IRD: 4, PeerToPeer: true}, 2, 4, iwarp.MPANoMatchingRTR},
+	} {
+		got, err := mpaAgree(ours, &c.peer, limit)
+		if want := (qp.StreamParams{CRC: true, IRD: c.ird, ORD: c.ord}); got != want || err != c.err {
+			t.Errorf("%+v gives %+v, %v", c.peer, got, err)
+		}
+	}
+}
+
+// FuzzHandshake writes two pieces to a listener, which accepts what it can.
+func FuzzHandshake(f *testing.F) {
+	request := mpaRequest(Params{InitiatorDepth: 1})
+	b := request.Append(nil)
+	f.Add(b[:5], b[5:])
+	f.Add(b, (&iwarp.Segment{Opcode: iwarp.Write, Last: true}).Append(nil, true))
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		r := newRig(t, verbs.IWARP, mad.SpaceTCP)
+		peer := r.dialRaw()
+		for _, piece := range [][]byte{first, second} {
+			peer.Write(piece, 0)
+			r.Advance(0)
+			for _, p := range r.listener.requests {
+				_ = p.Accept(r.params(p.ID)) // the peer may have spoilt it
+			}
+			r.listener.requests = nil
+		}
+		r.connect(0)
+		r.checkAtRest()
+	})
+}
+
+// BenchmarkConnections holds many connections at once. The time for each should not grow with their number.
+func BenchmarkConnections(b *testing.B) {
+	for _, transport := range []verbs.Transport{verbs.RoCE, verbs.IWARP} {
+		for _, n := range []int{2000, 20000} {
+			b.Run(fmt.Sprint(transport, "/", n), func(b *testing.B) {
+				for b.Loop() {
+					r := newRig(b, transport, mad.SpaceTCP)
+					for range n {
+						r.connect(0)
+					}
+					r.checkAtRest()
+				}
+				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*n), "ns/connection")
+			})
+		}
+	}
+}
