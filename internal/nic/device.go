@@ -163,3 +163,9 @@ func (d *Device) require(f Feature, what string) error {
 	}
 	return nil
 }
+
+// Report passes on a problem that a layer above the device has found.
+func (d *Device) Report(p Problem) {
+	p.Device = d.cfg.Name
+	d.fabric.report(p)
+}

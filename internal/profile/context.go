@@ -1,0 +1,168 @@
+package profile
+
+import (
+	"syscall"
+
+	"gsiw/cq"
+	"gsiw/internal/nic"
+	"gsiw/internal/uapi"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+// Env is what a Context lives in.
+type Env struct {
+	*nic.Context
+	// Arena is what the provider maps through the device's descriptor.
+	Arena *uapi.Arena
+	// Warn tells the user of something that no errno or completion can carry.
+	Warn func(reason string)
+}
+
+// Call is the driver-private part of one command. It is valid until the method
+// that was given it returns, but Process may be kept.
+type Call struct {
+	// Process is the caller, whose memory the addresses in a request refer to.
+	Process uapi.Process
+	// In is the request. Providers of different versions send different
+	// lengths, which Load takes care of.
+	In []byte
+	// Out is the response: zeros, as many as the provider has room for. Store
+	// cuts a structure to fit. It is delivered only if the command succeeds.
+	Out []byte
+}
+
+// Context is one program's use of a card. Embed [Base] for the methods that
+// have nothing to do. A Context that is also a nic.Poller is polled until Close.
+//
+// Each method that makes an object is called once the engine has accepted the
+// request and numbered the object. An error undoes that, and reaches the program.
+type Context interface {
+	AllocPD(*Call, *nic.PD) error
+	CreateAH(*Call, *nic.AH) error
+
+	// ClaimMR sees each reg_mr first. If the provider is only declaring the
+	// memory of a queue, it returns a function to call at dereg_mr, and the
+	// program gets no usable key. Otherwise it returns nil, and RegMR follows.
+	ClaimMR(c *Call, addr, length uint64) (release func(), err error)
+	RegMR(*Call, *nic.MR) error
+
+	CreateCQ(*Call, *CQSpec) (CQ, error)
+	CreateQP(*Call, *QPSpec) (QP, error)
+	CreateSRQ(*Call, *SRQSpec) (SRQ, error)
+
+	// A provider that allocates a ring may send that ring's size in place of the
+	// program's request. These turn it into a size to hold against the device's
+	// limits. The specs below still get what was sent.
+	AskedEntries(sent uint32) uint32
+	AskedCap(sent verbs.QPCap) verbs.QPCap
+	AskedSRQ(sent nic.SRQAttr) nic.SRQAttr
+
+	// Halted is called when a reset has stopped the device. It reports true if
+	// the provider makes up its own flushes, so that no more CQEs may be written.
+	Halted() bool
+
+	// Close is called after that of every object.
+	Close()
+}
+
+// CQSpec is a completion queue that needs its ring.
+type CQSpec struct {
+	CQ *nic.CQ
+	// Entries is what the provider sent. Change it to what it is to be told.
+	Entries uint32
+	// HasChannel says whether the queue's events go anywhere.
+	HasChannel bool
+	// UnreadEvents counts those that the program has yet to read. It may make a
+	// system call, and may be kept.
+	UnreadEvents func() int
+}
+
+// QPSpec is a queue pair that needs its rings. QP.Config has its type.
+type QPSpec struct {
+	// QP has no state to ask for until CreateQP has returned.
+	QP *nic.QP
+	// Cap is what the provider sent. Change it to what it is to be told.
+	Cap verbs.QPCap
+	// These are values that the same Context returned. SRQ may be nil.
+	SendCQ, RecvCQ CQ
+	SRQ            SRQ
+}
+
+// SRQSpec is a shared receive queue that needs its ring.
+type SRQSpec struct {
+	SRQ *nic.SRQ
+	// SRQAttr is what the provider sent. Change it to what it is to be told.
+	nic.SRQAttr
+}
+
+// Close, on any of the three kinds of queue, is called when the engine has let
+// go of it, and before the program is answered. The program may also be gone.
+// Nothing may be written to the queue afterwards.
+type (
+	// CQ may also be a Resizer, a cq.ArmingWord or a nic.Latch.
+	CQ interface {
+		cq.Ring
+		Close()
+	}
+
+	// SRQ may also be a Resizer.
+	SRQ interface {
+		qp.SharedQueue
+		Close()
+	}
+
+	// QP may also be a Modifier, a StateWatcher or a Ringer.
+	QP interface {
+		// Queues returns the rings, each of which may also be a nic.Latch. With
+		// an SRQ the second is not used.
+		Queues() (qp.SendQueue, qp.RecvQueue)
+		Close()
+	}
+)
+
+// Resizer is a queue of a Model that has FeatureResizeCQ or FeatureResizeSRQ.
+type Resizer interface {
+	// Resize keeps the entries or fails, and returns the size to tell the provider.
+	Resize(c *Call, sent uint32) (uint32, error)
+}
+
+// Modifier is a QP whose modify_qp has private data, or rules of its own.
+type Modifier interface {
+	// Modify calls apply to make the change, having first edited it if need be.
+	Modify(c *Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error
+}
+
+// StateWatcher is a QP that follows its state, however that is changed.
+type StateWatcher interface {
+	// Moved is called before the flushes and events that follow from the change.
+	// f is the failure behind it, if any.
+	Moved(to verbs.QPState, f *verbs.Failure)
+}
+
+// Ringer is a QP whose send doorbell is a post_send command with no requests.
+type Ringer interface {
+	// DoorbellValue returns what to record for such a doorbell.
+	DoorbellValue() uint64
+}
+
+// Base is the part of a Context that a simple provider does not need.
+type Base struct{}
+
+func (Base) AllocPD(*Call, *nic.PD) error                  { return nil }
+func (Base) CreateAH(*Call, *nic.AH) error                 { return nil }
+func (Base) ClaimMR(*Call, uint64, uint64) (func(), error) { return nil, nil }
+func (Base) RegMR(*Call, *nic.MR) error                    { return nil }
+func (Base) AskedEntries(sent uint32) uint32               { return sent }
+func (Base) AskedCap(sent verbs.QPCap) verbs.QPCap         { return sent }
+func (Base) AskedSRQ(sent nic.SRQAttr) nic.SRQAttr         { return sent }
+func (Base) Halted() bool                                  { return false }
+func (Base) Close()                                        {}
+
+// NeedRoom refuses a command that has no room for a response of type T.
+func NeedRoom[T any](c *Call) error {
+	if len(c.Out) < Sizeof[T]() {
+		return verbs.Errorf(syscall.EINVAL, "the provider left %d bytes for a driver response of %d", len(c.Out), Sizeof[T]())
+	}
+	return nil
+}

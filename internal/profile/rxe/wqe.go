@@ -1,0 +1,115 @@
+package rxe
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"gsiw/internal/profile"
+	"gsiw/verbs"
+)
+
+const knownFlags = verbs.Fence | verbs.Signaled | verbs.Solicited | verbs.Inline
+
+// sendQueue is a qp.SendQueue.
+type sendQueue struct {
+	workRing
+	room    uint32                                // bytes for SGEs or inline data in each WQE
+	address func(num uint32) (verbs.AHAttr, bool) // on a UD queue pair
+}
+
+func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
+	slot, err := q.take()
+	if slot == nil {
+		return false, err
+	}
+	w := profile.Load[sendWQE](slot)
+	wr.ID, wr.Flags = w.ID, verbs.SendFlags(w.Flags)&knownFlags
+	if w.Opcode > uint32(verbs.AtomicWrite) {
+		return true, fmt.Errorf("a send request has the unknown opcode %d", w.Opcode)
+	}
+	wr.Opcode = verbs.Opcode(w.Opcode)
+	decodeArgs(&w, wr)
+	if q.address != nil {
+		if err := q.decodeDestination(&w, wr); err != nil {
+			return true, err
+		}
+	}
+	return true, decodePayload(&w, slot[profile.Sizeof[sendWQE]():][:q.room], wr)
+}
+
+// Retire reports false because the provider rings after every post.
+func (q *sendQueue) Retire() bool {
+	q.release()
+	return false
+}
+
+func decodeArgs(w *sendWQE, wr *verbs.SendWR) {
+	switch wr.Opcode {
+	case verbs.SendImm, verbs.WriteImm:
+		wr.Imm = binary.BigEndian.Uint32(w.ImmOrKey[:])
+	case verbs.SendInv, verbs.LocalInv:
+		wr.Invalidate = profile.Load[verbs.Key](w.ImmOrKey[:])
+	}
+	switch wr.Opcode {
+	case verbs.Write, verbs.WriteImm, verbs.Read, verbs.AtomicWrite:
+		a := profile.Load[rdmaArgs](w.Args[:])
+		wr.RemoteAddr, wr.RKey = a.RemoteAddr, a.RKey
+	case verbs.CompareSwap, verbs.FetchAdd:
+		a := profile.Load[atomicArgs](w.Args[:])
+		wr.RemoteAddr, wr.RKey, wr.CompareAdd, wr.Swap = a.RemoteAddr, a.RKey, a.CompareAdd, a.Swap
+	case verbs.BindWindow:
+		a := profile.Load[bindArgs](w.Args[:])
+		wr.Bind = verbs.Binding{Window: a.Window, NewKey: a.NewKey, Region: a.Region, Addr: a.Addr, Length: a.Length, Access: a.Access}
+	}
+}
+
+func (q *sendQueue) decodeDestination(w *sendWQE, wr *verbs.SendWR) error {
+	a := profile.Load[udArgs](w.Args[:])
+	addr, ok := q.address(a.AH)
+	if !ok {
+		return fmt.Errorf("a datagram names address handle %d, which does not exist", a.AH)
+	}
+	wr.Dest = verbs.Destination{Addr: addr, QPN: a.QPN, QKey: a.QKey}
+	return nil
+}
+
+// decodePayload trusts the total length only for inline data, since before
+// rdma-core 64 ibv_wr_set_sge_list adds it up wrongly.
+func decodePayload(w *sendWQE, tail []byte, wr *verbs.SendWR) (err error) {
+	// ibv_wr_set_inline_data and ibv_wr_atomic_write set no flag.
+	if w.NumSGE == 0 && w.Length > 0 {
+		wr.Flags |= verbs.Inline
+	}
+	switch {
+	case wr.Flags&verbs.Inline == 0:
+		wr.SGEs, err = profile.AppendSGEs(wr.SGEs, tail, w.NumSGE)
+	case int(w.Length) > len(tail):
+		err = fmt.Errorf("a send request has %d bytes inline, and room for %d", w.Length, len(tail))
+	default:
+		wr.Data = append(wr.Data, tail[:w.Length]...)
+	}
+	return err
+}
+
+// recvQueue is a qp.SharedQueue.
+type recvQueue struct {
+	workRing
+	maxSGE uint32
+}
+
+func (q *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
+	slot, err := q.take()
+	if slot == nil {
+		return false, err
+	}
+	w := profile.Load[recvWQE](slot)
+	wr.ID = w.ID
+	wr.SGEs, err = profile.AppendSGEs(wr.SGEs, slot[profile.Sizeof[recvWQE]():][:q.maxSGE*sgeSize], w.NumSGE)
+	q.release()
+	return true, err
+}
+
+func (q *recvQueue) Len() int {
+	n, _ := q.waiting() // the next Fetch reports the error
+	return int(n)
+}

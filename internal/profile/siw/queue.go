@@ -1,0 +1,214 @@
+package siw
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+	"sync/atomic"
+
+	"gsiw/cq"
+	"gsiw/internal/profile"
+	"gsiw/internal/uapi"
+	"gsiw/verbs"
+)
+
+// entries is an array of E that the program maps. No index is shared: the
+// producer sets an entry's valid flag, and the consumer clears it.
+type entries[E any] struct {
+	region *uapi.Region
+	n      int // a power of two, as the provider's free-running indices need
+}
+
+// newEntries returns at least n entries, with extra bytes after them.
+func newEntries[E any](arena *uapi.Arena, n uint32, extra int) (e entries[E], err error) {
+	e.n = 1 << bits.Len32(max(n, 1)-1)
+	e.region, err = arena.Alloc(e.n*profile.Sizeof[E]() + extra)
+	return e, err
+}
+
+func (e *entries[E]) at(i int) []byte { return e.region.Bytes[(i&(e.n-1))*profile.Sizeof[E]():] }
+
+func (e *entries[E]) flags(i int) *atomic.Uint32 {
+	return profile.Shared[atomic.Uint32](e.at(i), flagsOffset)
+}
+
+func (e *entries[E]) Close() { e.region.Free() }
+
+func (e *entries[E]) Len() int { return e.n }
+
+func (e *entries[E]) Valid(i int) bool { return e.flags(i).Load()&flagValid != 0 }
+
+func (e *entries[E]) SetValid(i int, valid bool) {
+	if valid {
+		e.flags(i).Or(flagValid)
+	} else {
+		e.flags(i).And(^uint32(flagValid))
+	}
+}
+
+// workQueue is a queue that the program fills.
+type workQueue[E any] struct {
+	entries[E]
+	head int // the oldest entry that has not been cleared
+}
+
+// posted reports whether the queue has more than n entries.
+func (q *workQueue[E]) posted(n int) bool { return n < q.n && q.Valid(q.head+n) }
+
+func (q *workQueue[E]) clearHead() {
+	q.SetValid(q.head, false)
+	q.head++
+}
+
+// discard clears what is posted. The provider's index does not rewind.
+func (q *workQueue[E]) discard() {
+	for n := 0; n < q.n && q.posted(0); n++ {
+		q.clearHead()
+	}
+}
+
+// sendQueue is a qp.SendQueue.
+type sendQueue struct {
+	workQueue[sqe]
+	fetched int
+}
+
+func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
+	if !q.posted(q.fetched) {
+		return false, nil
+	}
+	e := profile.Load[sqe](q.at(q.head + q.fetched))
+	q.fetched++
+	return true, e.decode(wr)
+}
+
+// Retire looks at the queue after clearing an entry, because the provider
+// rings no doorbell if it finds the entry before its new ones still valid.
+func (q *sendQueue) Retire() bool {
+	q.clearHead()
+	q.fetched--
+	return q.posted(q.fetched)
+}
+
+func (q *sendQueue) Reset() {
+	q.discard()
+	q.fetched = 0
+}
+
+var sendFlags = []struct {
+	theirs uint16
+	ours   verbs.SendFlags
+}{{flagInline, verbs.Inline}, {flagSignalled, verbs.Signaled}, {flagSolicited, verbs.Solicited}, {flagReadFence, verbs.Fence}}
+
+func (e *sqe) decode(wr *verbs.SendWR) (err error) {
+	wr.ID = e.ID
+	for _, f := range sendFlags {
+		if e.Flags&f.theirs != 0 {
+			wr.Flags |= f.ours
+		}
+	}
+	switch e.Opcode {
+	case opWrite:
+		wr.Opcode, wr.RemoteAddr, wr.RKey = verbs.Write, e.RemoteAddr, e.RKey
+	case opRead:
+		wr.Opcode, wr.RemoteAddr, wr.RKey = verbs.Read, e.RemoteAddr, e.RKey
+	case opSend:
+		wr.Opcode = verbs.Send
+	case opSendInv:
+		wr.Opcode, wr.Invalidate = verbs.SendInv, e.RKey
+	default:
+		return fmt.Errorf("a send request has the unknown opcode %d", e.Opcode)
+	}
+	if wr.Flags&verbs.Inline == 0 {
+		wr.SGEs, err = profile.AppendSGEs(wr.SGEs, e.SGEs[:], uint32(e.NumSGE))
+		return err
+	}
+	length := profile.Load[verbs.SGE](e.SGEs[:]).Length
+	if length > maxInline {
+		return fmt.Errorf("a send request has %d bytes inline, and room for %d", length, maxInline)
+	}
+	wr.Data = append(wr.Data, e.SGEs[sgeSize:][:length]...)
+	return nil
+}
+
+// recvQueue is a qp.SharedQueue.
+type recvQueue struct {
+	workQueue[rqe]
+	seen int // entries known to be posted, which Len need not count again
+}
+
+func (q *recvQueue) Fetch(wr *verbs.RecvWR) (ok bool, err error) {
+	if !q.posted(0) {
+		return false, nil
+	}
+	e := profile.Load[rqe](q.at(q.head))
+	q.clearHead()
+	q.seen = max(q.seen-1, 0)
+	wr.ID = e.ID
+	wr.SGEs, err = profile.AppendSGEs(wr.SGEs, e.SGEs[:], uint32(e.NumSGE))
+	return true, err
+}
+
+func (q *recvQueue) Len() int {
+	for q.posted(q.seen) {
+		q.seen++
+	}
+	return q.seen
+}
+
+func (q *recvQueue) Reset() {
+	q.discard()
+	q.seen = 0
+}
+
+// cqSlots is a cq.Slots.
+type cqSlots struct{ entries[cqe] }
+
+func (s *cqSlots) Store(i int, c *verbs.Completion) {
+	status := slices.Index(statuses, c.Status)
+	if status < 0 {
+		status = slices.Index(statuses, verbs.GeneralErr)
+	}
+	profile.Store(s.at(i), cqe{ID: c.ID, Opcode: cqeOpcode(c), Status: uint16(status), Length: c.Length, QPN: uint64(c.QPN)})
+}
+
+func cqeOpcode(c *verbs.Completion) uint8 {
+	switch {
+	case c.Recv:
+		return opReceive
+	case c.Opcode == verbs.Write:
+		return opWrite
+	case c.Opcode == verbs.Read:
+		return opRead
+	case c.Opcode == verbs.SendInv:
+		return opSendInv
+	}
+	return opSend
+}
+
+// completionQueue is a cq.Ring and a cq.ArmingWord.
+type completionQueue struct {
+	*cq.ValidRing
+	region *uapi.Region
+	armed  *atomic.Uint32
+}
+
+func newCompletionQueue(e entries[cqe]) *completionQueue {
+	return &completionQueue{
+		ValidRing: cq.NewValidRing(&cqSlots{e}),
+		region:    e.region,
+		armed:     profile.Shared[atomic.Uint32](e.region.Bytes, e.n*profile.Sizeof[cqe]()),
+	}
+}
+
+func (q *completionQueue) TakeArm(solicited bool) bool {
+	armed := q.armed.Load()
+	if armed&notifyNext == 0 && (!solicited || armed&notifySolicited == 0) {
+		return false
+	}
+	// An arm that this overwrites is answered by the event that follows.
+	q.armed.Store(0)
+	return true
+}
+
+func (q *completionQueue) Close() { q.region.Free() }

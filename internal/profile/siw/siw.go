@@ -1,0 +1,124 @@
+// Package siw is the profile of Linux's software iWARP driver. The device
+// allocates every ring, and the provider maps it. Entries change hands by a
+// valid flag, and the send doorbell is a command.
+package siw
+
+import (
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+// Profile describes the driver.
+var Profile = &profile.Profile{
+	Name:       "siw",
+	DeviceName: "siw%d",
+	Module:     "siw",
+	DriverID:   18,
+	ABIVersion: 1,
+	Library:    "siw",
+	Package:    "ibverbs-providers",
+	Transports: []verbs.Transport{verbs.IWARP},
+	New:        newCard,
+}
+
+func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
+	// The provider has no way to ask for any of these.
+	model := nic.FullModel(t).Without(nic.FeatureAtomics | nic.FeatureWindows | nic.FeatureWindows2 |
+		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureRereg)
+	model.Opcodes = qp.Opcodes(verbs.Send, verbs.SendInv, verbs.Write, verbs.Read)
+	model.SendStatuses, model.RecvStatuses = statuses[1:], statuses[1:]
+	l := &model.Limits
+	l.MaxSGE, l.MaxSRQSGE, l.MaxSGERd, l.MaxInline = maxSGE, maxSGE, 1, maxInline
+	return &profile.Card{
+		Model:       model,
+		Description: "Software iWARP stack",
+		VendorID:    0x626d74,
+		PartID:      1,
+		Width:       1, // 1X
+		Speed:       1, // SDR
+		Open:        open,
+	}
+}
+
+type context struct {
+	profile.Base
+	env *profile.Env
+}
+
+func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
+	profile.Store(c.Out, contextResp{DeviceID: env.Device().Index()})
+	return &context{env: env}, nil
+}
+
+func (x *context) limits() *nic.Limits { return &x.env.Device().Model().Limits }
+
+func (x *context) RegMR(c *profile.Call, m *nic.MR) error {
+	profile.Store(c.Out, regMRResp{STag: m.Key()})
+	return nil
+}
+
+func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, error) {
+	if err := profile.NeedRoom[createCQResp](c); err != nil {
+		return nil, err
+	}
+	e, err := newEntries[cqe](x.env.Arena, spec.Entries, cqControlSize)
+	if err != nil {
+		return nil, err
+	}
+	spec.Entries = min(uint32(e.n), x.limits().MaxCQE)
+	profile.Store(c.Out, createCQResp{ID: spec.CQ.Num(), Len: uint32(e.n), Offset: e.region.Offset})
+	return newCompletionQueue(e), nil
+}
+
+type queuePair struct {
+	sq sendQueue
+	rq recvQueue
+}
+
+func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP, err error) {
+	if err = profile.NeedRoom[createQPResp](c); err != nil {
+		return nil, err
+	}
+	q, size := &queuePair{}, &spec.Cap
+	if q.sq.entries, err = newEntries[sqe](x.env.Arena, size.MaxSendWR, 0); err != nil {
+		return nil, err
+	}
+	resp := createQPResp{QPN: spec.QP.Num(), SQLen: uint32(q.sq.n), SQOffset: q.sq.region.Offset}
+	if spec.SRQ == nil {
+		if q.rq.entries, err = newEntries[rqe](x.env.Arena, size.MaxRecvWR, 0); err != nil {
+			q.Close()
+			return nil, err
+		}
+		resp.RQLen, resp.RQOffset = uint32(q.rq.n), q.rq.region.Offset
+	}
+	limits := x.limits()
+	size.MaxSendWR, size.MaxRecvWR = min(resp.SQLen, limits.MaxQPWR), min(resp.RQLen, limits.MaxQPWR)
+	size.MaxInline = limits.MaxInline
+	profile.Store(c.Out, resp)
+	return q, nil
+}
+
+func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) { return &q.sq, &q.rq }
+
+// DoorbellValue counts the requests that were fetched before this doorbell.
+func (q *queuePair) DoorbellValue() uint64 { return uint64(q.sq.head + q.sq.fetched) }
+
+func (q *queuePair) Close() {
+	q.sq.Close()
+	q.rq.Close()
+}
+
+func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.SRQ, err error) {
+	if err = profile.NeedRoom[createSRQResp](c); err != nil {
+		return nil, err
+	}
+	q := &recvQueue{}
+	if q.entries, err = newEntries[rqe](x.env.Arena, spec.MaxWR, 0); err != nil {
+		return nil, err
+	}
+	spec.MaxWR = min(uint32(q.n), x.limits().MaxSRQWR)
+	profile.Store(c.Out, createSRQResp{Len: uint32(q.n), Offset: q.region.Offset})
+	return q, nil
+}

@@ -1,0 +1,154 @@
+package uverbs
+
+import (
+	"golang.org/x/sys/unix"
+
+	"gsiw/internal/fault"
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/internal/uapi"
+	"gsiw/verbs"
+)
+
+// buffer is memory of the program that takes a response.
+type buffer struct {
+	addr uint64
+	len  int
+}
+
+func (b buffer) split(n int) (head, tail buffer) {
+	return buffer{b.addr, n}, buffer{b.addr + uint64(n), b.len - n}
+}
+
+// call is one command in progress. The program's memory is read before the
+// fabric's lock is taken, and written after it is released.
+type call struct {
+	*File
+	caller uapi.Caller
+
+	in             []byte // the request, without the driver's part
+	target         handle // the QP that it is about, or 0
+	out, driverOut buffer
+	private        profile.Call
+
+	replies []verbs.Segment
+	undo    func() // run under the lock if they cannot be delivered
+}
+
+// execute runs a command's handler, and delivers its response.
+func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
+	c.private.Process, c.private.Out = c.caller.Process(), make([]byte, c.driverOut.len)
+	if err := c.runLocked(verb, handler); err != nil {
+		return err
+	}
+	c.reply(c.driverOut, c.private.Out)
+	if len(c.replies) == 0 {
+		return nil
+	}
+	if n, err := c.private.Process.Write(c.replies); err != nil {
+		c.rollBack()
+		return c.malformed(verbs.Errorf(unix.EFAULT, "the response cannot be written to %#x", c.replies[min(n, len(c.replies)-1)].Addr))
+	}
+	if c.undo != nil {
+		c.caller.IfLost(c.rollBack)
+	}
+	return nil
+}
+
+func (c *call) runLocked(verb fault.Verb, handler func(*call) error) error {
+	fabric := c.dev.Fabric()
+	fabric.Lock()
+	defer fabric.Unlock()
+	subject := nic.Call{Verb: verb, PID: c.private.Process.PID(), Device: c.dev}
+	if q, ok := c.objects[c.target].(*queuePair); ok {
+		subject.QP = q.QP
+	}
+	err := c.admit(subject)
+	if err == nil {
+		err = handler(c)
+	}
+	switch {
+	case err == nil || uapi.Errno(err) == unix.ENODATA:
+		// Programs find the GIDs by asking for every entry, so an empty one is no problem.
+	case verb == 0:
+		c.report(err)
+	default:
+		fabric.Refused(subject, err)
+	}
+	return err
+}
+
+// admit applies the fault rules, and refuses most verbs after a reset.
+func (c *call) admit(subject nic.Call) error {
+	switch {
+	case subject.Verb == fault.VerbOpenDevice:
+		return c.dev.Fabric().Admit(subject)
+	case c.ctx == nil:
+		return errNoContext
+	case subject.Verb == 0:
+		return nil
+	}
+	return c.ctx.Admit(subject.Verb, subject.PID, subject.QP)
+}
+
+var errNoContext = verbs.Errorf(unix.EINVAL, "the descriptor has no context")
+
+func (c *call) rollBack() {
+	if c.undo != nil {
+		c.dev.Fabric().Lock()
+		defer c.dev.Fabric().Unlock()
+		c.undo()
+	}
+}
+
+// unlocked lets the engine go on while a handler does something slow. Objects
+// that the handler has looked up may be gone afterwards.
+func (c *call) unlocked(slow func()) {
+	c.dev.Fabric().Unlock()
+	defer c.dev.Fabric().Lock()
+	slow()
+}
+
+// report tells of a refusal that belongs to no verb.
+func (c *call) report(err error) {
+	c.dev.Report(nic.Problem{PID: c.caller.Process().PID(), What: "command: " + unix.ErrnoName(uapi.Errno(err)), Reason: err.Error()})
+}
+
+// malformed reports, and returns, an error that arose outside the lock.
+func (c *call) malformed(err error) error {
+	c.dev.Fabric().Lock()
+	defer c.dev.Fabric().Unlock()
+	c.report(err)
+	return err
+}
+
+func (c *call) read(addr uint64, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	if _, err := c.caller.Process().Read([]verbs.Segment{{Addr: addr, Data: data}}); err != nil {
+		return verbs.Errorf(unix.EFAULT, "the request at %#x cannot be read", addr)
+	}
+	return nil
+}
+
+// reply queues a value for a buffer: cut to fit, or with zeros after it.
+func (c *call) reply(to buffer, value []byte) {
+	if to.len > 0 && len(value) > 0 {
+		data := make([]byte, to.len)
+		copy(data, value)
+		c.replies = append(c.replies, verbs.Segment{Addr: to.addr, Data: data})
+	}
+}
+
+// extendedEnd returns the end of an extended response of type T.
+func extendedEnd[T any](c *call) exResp {
+	return exResp{ResponseLength: uint32(min(c.out.len, profile.Sizeof[T]()))}
+}
+
+func flag(set bool) uint8 {
+	if set {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,114 @@
+package uverbs
+
+import (
+	"golang.org/x/sys/unix"
+
+	"gsiw/cq"
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/verbs"
+)
+
+type completionQueue struct {
+	*nic.CQ
+	ring        profile.CQ
+	channel     *eventQueue // nil if it has none
+	comp, async source
+}
+
+func (q *completionQueue) close() { q.ring.Close() }
+
+func (c *call) createCQ(req *createCQReq) (createCQResp, error) { return c.newCQ(req, 0) }
+
+func (c *call) exCreateCQ(req *exCreateCQReq) (exCreateCQResp, error) {
+	if req.CompMask != 0 || req.Reserved != 0 {
+		return exCreateCQResp{}, verbs.Errorf(unix.EINVAL, "the request sets comp_mask or a reserved field")
+	}
+	resp, err := c.newCQ(&req.createCQReq, req.Flags)
+	return exCreateCQResp{resp, extendedEnd[exCreateCQResp](c)}, err
+}
+
+func (c *call) newCQ(req *createCQReq, flags uint32) (resp createCQResp, err error) {
+	switch {
+	case req.CompVector >= numCompVectors:
+		return resp, verbs.Errorf(unix.EINVAL, "comp_vector %d is not below num_comp_vectors, which is %d", req.CompVector, numCompVectors)
+	case flags&^cqIgnoreOverrun != 0:
+		return resp, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support CQ flags %#x", c.dev.Name(), flags)
+	}
+	q := &completionQueue{comp: source{element: req.UserHandle}, async: source{element: req.UserHandle}}
+	if q.channel, err = c.channel(int(req.CompChannel)); err != nil {
+		return resp, err
+	}
+	q.CQ, err = c.ctx.CreateCQ(nic.CQConfig{
+		Entries:       c.driver.AskedEntries(req.CQE),
+		IgnoreOverrun: flags&cqIgnoreOverrun != 0,
+		Notify:        func() { q.channel.push(&q.comp, 0) },
+		Event:         c.objectEvents(&q.async),
+		Ring: func(core *nic.CQ) (_ cq.Ring, _ uint32, err error) {
+			spec := profile.CQSpec{
+				CQ: core, Entries: req.CQE, HasChannel: q.channel != nil,
+				UnreadEvents: func() int { return q.channel.unread(&q.comp) },
+			}
+			q.ring, err = c.driver.CreateCQ(&c.private, &spec)
+			return q.ring, spec.Entries, err
+		},
+	})
+	if err != nil {
+		return resp, err
+	}
+	return createCQResp{c.add(q), q.Entries()}, nil
+}
+
+// channel returns the completion channel behind a descriptor, or nil for none.
+func (c *call) channel(fd int) (*eventQueue, error) {
+	if fd < 0 {
+		return nil, nil
+	}
+	if id, err := c.caller.Identify(fd); err == nil && c.channels[id] != nil {
+		return c.channels[id], nil
+	}
+	return nil, verbs.Errorf(unix.EBADF, "descriptor %d is not a completion channel of this context", fd)
+}
+
+// resize returns the function by which the engine has a ring resized.
+func resize[Ring any](c *call, ring Ring, sent uint32) func() (uint32, error) {
+	return func() (uint32, error) {
+		if r, ok := any(ring).(profile.Resizer); ok {
+			return r.Resize(&c.private, sent)
+		}
+		return 0, verbs.Errorf(unix.EOPNOTSUPP, "%s cannot resize this queue", c.dev.Name())
+	}
+}
+
+func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
+	q, err := lookup[*completionQueue](c, req.CQ)
+	if err != nil {
+		return resizeCQResp{}, err
+	}
+	err = q.Resize(c.driver.AskedEntries(req.CQE), resize(c, q.ring, req.CQE))
+	return resizeCQResp{CQE: q.Entries()}, err
+}
+
+func (c *call) reqNotifyCQ(req *reqNotifyCQReq) (none, error) {
+	q, err := lookup[*completionQueue](c, req.CQ)
+	if err != nil {
+		return none{}, err
+	}
+	if _, own := q.ring.(nic.Latch); own {
+		return none{}, verbs.Errorf(unix.EOPNOTSUPP, "a CQ of %s is armed by its doorbell", c.dev.Name())
+	}
+	if req.SolicitedOnly != 0 {
+		q.Arm(cq.ArmSolicited)
+	} else {
+		q.Arm(cq.ArmAny)
+	}
+	return none{}, nil
+}
+
+func (c *call) destroyCQ(req *paddedHandleReq) (destroyCQResp, error) {
+	q, err := destroy[*completionQueue](c, req.Handle)
+	if err != nil {
+		return destroyCQResp{}, err
+	}
+	return destroyCQResp{q.channel.withdraw(&q.comp), c.async.withdraw(&q.async)}, nil
+}

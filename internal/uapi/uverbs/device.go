@@ -1,0 +1,140 @@
+package uverbs
+
+import (
+	"encoding/binary"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"gsiw/internal/nic"
+	"gsiw/internal/uapi/ibdev"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+const (
+	// numCompVectors is only a bound on comp_vector, as there are no interrupts.
+	numCompVectors = 8
+	pageSizes      = 0xfffff000
+	ackDelay       = 15
+	atomicHCA      = 1
+
+	linkEthernet    = 2
+	portGRHRequired = 1 << 0
+	portCapCM       = 1 << 16
+	portCapIPGIDs   = 1 << 26
+)
+
+// bitIf returns bit if set, and otherwise 0.
+func bitIf[T uint32 | uint64](set bool, bit T) T { return T(flag(set)) * bit }
+
+// DeviceCaps returns the enum ib_device_cap_flags of a model.
+func DeviceCaps(m *nic.Model) uint64 {
+	return capCurrQPStateMod | capPortActiveEvent | capSysImageGUID |
+		bitIf[uint64](m.Transport == verbs.RoCE, capRCRNRNakGen) |
+		bitIf[uint64](m.Has(nic.FeatureResizeSRQ), capSRQResize) |
+		bitIf[uint64](m.Has(nic.FeatureWindows), capMemWindow) |
+		bitIf[uint64](m.Has(nic.FeatureWindows2), capMemWindowType2B) |
+		bitIf[uint64](m.Opcodes.Has(verbs.SendInv), capMemMgtExtensions) |
+		bitIf[uint64](m.Transport == verbs.RoCE && m.Opcodes.Has(verbs.AtomicWrite), capAtomicWrite)
+}
+
+// PortCaps returns the enum ib_port_capability_mask_bits of a model's ports.
+func PortCaps(m *nic.Model) uint32 {
+	return portCapCM | bitIf[uint32](m.Transport == verbs.RoCE, portCapIPGIDs)
+}
+
+func (c *call) queryDevice(*none) (queryDeviceResp, error) { return c.deviceAttr(), nil }
+
+func (c *call) deviceAttr() queryDeviceResp {
+	m := c.dev.Model()
+	l := &m.Limits
+	resp := queryDeviceResp{
+		FWVer: c.card.FirmwareVersion, VendorID: c.card.VendorID, VendorPartID: c.card.PartID, HWVer: c.card.HWVersion,
+		CapFlags: uint32(DeviceCaps(m)), PageSizeCap: pageSizes, PhysicalPortsCnt: uint8(len(c.dev.Ports())),
+		MaxPD: l.MaxPD, MaxMR: l.MaxMR, MaxMRSize: l.MaxMRSize, MaxMW: l.MaxMW, MaxAH: l.MaxAH,
+		MaxCQ: l.MaxCQ, MaxCQE: l.MaxCQE,
+		MaxQP: l.MaxQP, MaxQPWR: l.MaxQPWR, MaxSGE: l.MaxSGE, MaxSGERd: l.MaxSGERd,
+		MaxQPRdAtom: l.MaxQPRdAtom, MaxQPInitRdAtom: l.MaxQPInitRdAtom,
+		MaxResRdAtom: uint32(min(uint64(l.MaxQP)*uint64(l.MaxQPRdAtom), math.MaxInt32)),
+		AtomicCap:    bitIf[uint32](m.Has(nic.FeatureAtomics), atomicHCA),
+		MaxSRQ:       l.MaxSRQ, MaxSRQWR: l.MaxSRQWR, MaxSRQSGE: l.MaxSRQSGE,
+		MaxMcastGrp: l.MaxMcastGrp, MaxMcastQPAttach: l.MaxMcastQPAttach, MaxTotalMcastQPAttach: l.MaxTotalMcastQPAttach,
+	}
+	binary.BigEndian.PutUint64(resp.NodeGUID[:], c.dev.GUID())
+	resp.SysImageGUID = resp.NodeGUID
+	if m.Transport == verbs.RoCE {
+		resp.MaxPKeys, resp.LocalCAAckDelay = 1, ackDelay
+	}
+	return resp
+}
+
+func (c *call) exQueryDevice(req *exQueryDeviceReq) (exQueryDeviceResp, error) {
+	if *req != (exQueryDeviceReq{}) {
+		return exQueryDeviceResp{}, verbs.Errorf(unix.EINVAL, "the query sets comp_mask or a reserved field")
+	}
+	m := c.dev.Model()
+	return exQueryDeviceResp{Base: c.deviceAttr(), exResp: extendedEnd[exQueryDeviceResp](c), ODP: pagingCaps(m), CapFlags: DeviceCaps(m)}, nil
+}
+
+// pagingCaps offers on-demand paging for every operation that the model has,
+// since no region is ever pinned.
+func pagingCaps(m *nic.Model) odpCaps {
+	if !m.Has(nic.FeatureODP) {
+		return odpCaps{}
+	}
+	messages := odpSend | odpRecv | bitIf[uint32](m.Has(nic.FeatureSRQ), odpSRQRecv)
+	return odpCaps{
+		General: odpSupport | odpImplicit,
+		RC: messages | odpWrite | odpRead | bitIf[uint32](m.Has(nic.FeatureAtomics), odpAtomic) |
+			bitIf[uint32](DeviceCaps(m)&capAtomicWrite != 0, odpAtomicWrite),
+		UC: bitIf(m.Has(nic.FeatureUC), messages|odpWrite),
+		UD: bitIf(m.Has(nic.FeatureUD), messages),
+	}
+}
+
+func (c *call) port(n uint64) (*nic.Port, error) {
+	if n > math.MaxUint8 {
+		return nil, verbs.Errorf(unix.EINVAL, "%s has no port %d", c.dev.Name(), n)
+	}
+	return c.dev.Port(uint8(n))
+}
+
+func (c *call) queryPort(req *queryPortReq) (queryPortResp, error) {
+	return c.portAttr(uint64(req.Port))
+}
+
+func (c *call) portAttr(n uint64) (queryPortResp, error) {
+	p, err := c.port(n)
+	if err != nil {
+		return queryPortResp{}, err
+	}
+	state, physical := ibdev.Port{Up: p.Active()}.State()
+	counters := p.Counters()
+	resp := queryPortResp{
+		State: state.Value, PhysState: physical.Value, LinkLayer: linkEthernet,
+		CapFlags: PortCaps(c.dev.Model()), MaxMsgSize: qp.MaxMessage, GIDTableLen: uint32(p.GIDTableLen()),
+		MaxMTU: verbs.MTU4096, ActiveMTU: p.Link().MTU, ActiveWidth: c.card.Width, ActiveSpeed: c.card.Speed,
+		BadPKeys: uint32(counters.BadPKey), QKeyViolations: uint32(counters.QKeyViolations),
+	}
+	if c.dev.Model().Transport == verbs.RoCE {
+		resp.PKeyTableLen, resp.MaxVLNum, resp.Flags = 1, 1, portGRHRequired
+	}
+	return resp, nil
+}
+
+// gidEntry is struct ib_uverbs_gid_entry.
+type gidEntry struct {
+	GID                        verbs.GID
+	Index, Port, Type, IfIndex uint32
+}
+
+const gidTypeRoCEv2 = 2
+
+func (c *call) gidEntry(p *nic.Port, index int) (gidEntry, error) {
+	gid, err := p.GID(index)
+	return gidEntry{
+		GID: gid, Index: uint32(index), Port: uint32(p.Num()), IfIndex: uint32(p.Link().IfIndex),
+		Type: bitIf[uint32](c.dev.Model().Transport == verbs.RoCE, gidTypeRoCEv2),
+	}, err
+}

@@ -1,0 +1,212 @@
+package uverbs
+
+import (
+	"cmp"
+
+	"golang.org/x/sys/unix"
+
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+type queuePair struct {
+	*nic.QP
+	rings profile.QP
+	async source
+}
+
+func (q *queuePair) close() { q.rings.Close() }
+
+func (q *queuePair) moved(to verbs.QPState, f *verbs.Failure) {
+	if w, ok := q.rings.(profile.StateWatcher); ok {
+		w.Moved(to, f)
+	}
+}
+
+func (c *call) exCreateQP(req *exCreateQPReq) (resp exCreateQPResp, err error) {
+	switch {
+	case req.CompMask != 0 || req.Reserved != 0 || req.Flags&^knownQPFlags != 0:
+		return resp, verbs.Errorf(unix.EINVAL, "the request sets comp_mask, a reserved field or an unknown flag")
+	case req.Flags != 0:
+		return resp, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support QP flags %#x", c.dev.Name(), req.Flags)
+	}
+	resp.createQPResp, err = c.createQP(&req.createQPReq)
+	resp.exResp = extendedEnd[exCreateQPResp](c)
+	return resp, err
+}
+
+func (c *call) checkQPType(t verbs.QPType) error {
+	switch t {
+	case verbs.RC, verbs.UC, verbs.UD:
+		return nil
+	case qpRawPacket, qpXRCSend, qpXRCRecv, qpDriver:
+		return verbs.Errorf(unix.EOPNOTSUPP, "%s has no raw packet, XRC or driver-specific QPs", c.dev.Name())
+	}
+	return verbs.Errorf(unix.EINVAL, "%d is not a QP type", t)
+}
+
+func (c *call) createQP(req *createQPReq) (createQPResp, error) {
+	pd, pdErr := lookup[*domain](c, req.PD)
+	sendCQ, sendErr := lookup[*completionQueue](c, req.SendCQ)
+	recvCQ, recvErr := lookup[*completionQueue](c, req.RecvCQ)
+	srq, srqErr := &sharedQueue{}, error(nil)
+	if req.IsSRQ != 0 {
+		srq, srqErr = lookup[*sharedQueue](c, req.SRQ)
+		req.Cap.MaxRecvWR, req.Cap.MaxRecvSGE = 0, 0
+	}
+	err := cmp.Or(c.checkQPType(req.Type), srqErr, recvErr, sendErr, pdErr)
+	if err != nil {
+		return createQPResp{}, err
+	}
+	q := &queuePair{async: source{element: req.UserHandle}}
+	q.QP, err = pd.CreateQP(nic.QPConfig{
+		Type: req.Type, Cap: c.driver.AskedCap(req.Cap), SignalAll: req.SignalAll != 0,
+		SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ, SRQ: srq.SRQ,
+		Event: c.objectEvents(&q.async), Moved: q.moved,
+		Queues: func(core *nic.QP, granted *verbs.QPCap) (sq qp.SendQueue, rq qp.RecvQueue, err error) {
+			spec := profile.QPSpec{QP: core, Cap: req.Cap, SendCQ: sendCQ.ring, RecvCQ: recvCQ.ring, SRQ: srq.ring}
+			if q.rings, err = c.driver.CreateQP(&c.private, &spec); err == nil {
+				*granted = spec.Cap
+				sq, rq = q.rings.Queues()
+			}
+			return sq, rq, err
+		},
+	})
+	if err != nil {
+		return createQPResp{}, err
+	}
+	return createQPResp{Handle: c.add(q), QPN: q.Num(), Cap: q.Config().Cap}, nil
+}
+
+func (c *call) queryQP(req *queryQPReq) (queryQPResp, error) {
+	q, err := lookup[*queuePair](c, req.QP)
+	if err != nil {
+		return queryQPResp{}, err
+	}
+	a, cfg := q.Query(), q.Config()
+	return queryQPResp{
+		Cap: cfg.Cap,
+		Dest: qpDest{
+			DGID: a.Addr.DGID, FlowLabel: a.Addr.FlowLabel, SGIDIndex: a.Addr.SGIDIndex, HopLimit: a.Addr.HopLimit,
+			TrafficClass: a.Addr.TrafficClass, SL: a.Addr.SL, IsGlobal: flag(a.Addr.Global), Port: a.Addr.Port,
+		},
+		qpAttr: qpAttr{
+			State: a.State, CurState: a.CurState, Drain: flag(a.Draining), SignalAll: flag(cfg.SignalAll),
+			Access: a.Access, PKeyIndex: a.PKeyIndex, Port: a.Port, QKey: a.QKey,
+			PathMTU: a.PathMTU, DestQPN: a.DestQPN, RQPSN: a.RQPSN, SQPSN: a.SQPSN,
+			Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry, MinRNRTimer: a.MinRNRTimer,
+			MaxRdAtomic: a.MaxRdAtomic, MaxDestRdAtomic: a.MaxDestRdAtomic,
+		},
+	}, nil
+}
+
+func (r *modifyQPReq) attr() verbs.QPAttr {
+	d := &r.Dest
+	return verbs.QPAttr{
+		State: r.State, CurState: r.CurState, NotifyDrained: r.Drain != 0,
+		Access: r.Access, PKeyIndex: r.PKeyIndex, Port: r.Port, QKey: r.QKey,
+		PathMTU: r.PathMTU, DestQPN: r.DestQPN, RQPSN: r.RQPSN, SQPSN: r.SQPSN,
+		Timeout: r.Timeout, RetryCount: r.RetryCount, RNRRetry: r.RNRRetry, MinRNRTimer: r.MinRNRTimer,
+		MaxRdAtomic: r.MaxRdAtomic, MaxDestRdAtomic: r.MaxDestRdAtomic,
+		Addr: verbs.AHAttr{
+			DGID: d.DGID, FlowLabel: d.FlowLabel, SGIDIndex: d.SGIDIndex, HopLimit: d.HopLimit,
+			TrafficClass: d.TrafficClass, SL: d.SL, Global: d.IsGlobal != 0, Port: d.Port,
+		},
+	}
+}
+
+func (c *call) modifyQP(req *modifyQPReq) (none, error) {
+	if req.Mask&^standardQPAttrs != 0 {
+		return none{}, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support QP attributes %#x", c.dev.Name(), req.Mask&^standardQPAttrs)
+	}
+	q, err := lookup[*queuePair](c, req.QP)
+	if err != nil {
+		return none{}, err
+	}
+	attr, mask := req.attr(), req.Mask
+	if port := q.Query().Port; mask&verbs.AttrAddr != 0 && q.State() == verbs.StateInit && attr.Addr.Port != port {
+		return none{}, verbs.Errorf(unix.EINVAL, "ah_attr.port_num is %d, but the QP is on port %d", attr.Addr.Port, port)
+	}
+	apply := func() error { return q.Modify(&attr, mask) }
+	if m, ok := q.rings.(profile.Modifier); ok {
+		return none{}, m.Modify(&c.private, &attr, &mask, apply)
+	}
+	return none{}, apply()
+}
+
+func (c *call) exModifyQP(req *exModifyQPReq) (exResp, error) {
+	_, err := c.modifyQP(&req.modifyQPReq)
+	return extendedEnd[exResp](c), err
+}
+
+func (c *call) destroyQP(req *paddedHandleReq) (destroyResp, error) {
+	q, err := destroy[*queuePair](c, req.Handle)
+	if err != nil {
+		return destroyResp{}, err
+	}
+	return destroyResp{c.async.withdraw(&q.async)}, nil
+}
+
+// doorbell is post_send. No rule can fail it, because the requests are in the
+// ring already, and would then both fail and run.
+var doorbell = &command{reqSize: profile.Sizeof[postSendReq](), respSize: profile.Sizeof[postSendResp](), run: (*call).postSend}
+
+// postSend leaves out the response. That would cost a system call for each
+// doorbell, and only says which of the command's own requests failed.
+func (c *call) postSend() error {
+	req := profile.Load[postSendReq](c.in)
+	q, err := lookup[*queuePair](c, req.QP)
+	if err != nil {
+		return err
+	}
+	r, ok := q.rings.(profile.Ringer)
+	if !ok || req.WRCount != 0 || req.SGECount != 0 {
+		return verbs.Errorf(unix.EOPNOTSUPP, "%s takes send requests only from the provider's ring", c.dev.Name())
+	}
+	q.SQDoorbell().Ring(r.DoorbellValue())
+	return nil
+}
+
+func (c *call) attachMcast(req *mcastReq) (none, error) {
+	q, err := lookup[*queuePair](c, req.QP)
+	if err != nil {
+		return none{}, err
+	}
+	return none{}, q.AttachMulticast(req.GID)
+}
+
+func (c *call) detachMcast(req *mcastReq) (none, error) {
+	q, err := lookup[*queuePair](c, req.QP)
+	if err != nil {
+		return none{}, err
+	}
+	return none{}, q.DetachMulticast(req.GID)
+}
+
+type addressHandle struct {
+	*nic.AH
+	stateless
+}
+
+func (c *call) createAH(req *createAHReq) (createAHResp, error) {
+	pd, err := lookup[*domain](c, req.PD)
+	if err != nil {
+		return createAHResp{}, err
+	}
+	ah, err := pd.CreateAH(verbs.AHAttr{
+		DGID: req.DGID, FlowLabel: req.FlowLabel, SGIDIndex: req.SGIDIndex, HopLimit: req.HopLimit,
+		TrafficClass: req.TrafficClass, SL: req.SL, Global: req.IsGlobal != 0, Port: req.Port,
+	})
+	if err != nil {
+		return createAHResp{}, err
+	}
+	h, err := c.addIf(c.driver.CreateAH(&c.private, ah), &addressHandle{AH: ah})
+	return createAHResp{h}, err
+}
+
+func (c *call) destroyAH(req *handleReq) (none, error) {
+	_, err := destroy[*addressHandle](c, req.Handle)
+	return none{}, err
+}

@@ -1,0 +1,81 @@
+package uverbs
+
+import (
+	"golang.org/x/sys/unix"
+
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+type sharedQueue struct {
+	*nic.SRQ
+	ring  profile.SRQ
+	async source
+}
+
+func (s *sharedQueue) close() { s.ring.Close() }
+
+func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
+	pd, err := lookup[*domain](c, req.PD)
+	if err != nil {
+		return createSRQResp{}, err
+	}
+	s := &sharedQueue{async: source{element: req.UserHandle}}
+	s.SRQ, err = pd.CreateSRQ(nic.SRQConfig{
+		SRQAttr: c.driver.AskedSRQ(nic.SRQAttr(req.srqAttr)),
+		Event:   c.objectEvents(&s.async),
+		Queue: func(core *nic.SRQ, granted *nic.SRQAttr) (_ qp.SharedQueue, err error) {
+			spec := profile.SRQSpec{SRQ: core, SRQAttr: nic.SRQAttr(req.srqAttr)}
+			s.ring, err = c.driver.CreateSRQ(&c.private, &spec)
+			*granted = spec.SRQAttr
+			return s.ring, err
+		},
+	})
+	if err != nil {
+		return createSRQResp{}, err
+	}
+	return createSRQResp{Handle: c.add(s), MaxWR: s.Attr().MaxWR, MaxSGE: s.Attr().MaxSGE}, nil
+}
+
+func (c *call) createXSRQ(req *createXSRQReq) (createSRQResp, error) {
+	if req.Type != 0 {
+		return createSRQResp{}, verbs.Errorf(unix.EOPNOTSUPP, "%s supports only basic SRQs, not type %d", c.dev.Name(), req.Type)
+	}
+	return c.createSRQ(&createSRQReq{req.UserHandle, req.PD, req.srqAttr})
+}
+
+func (c *call) modifySRQ(req *modifySRQReq) (none, error) {
+	s, err := lookup[*sharedQueue](c, req.SRQ)
+	if err != nil {
+		return none{}, err
+	}
+	if req.Mask&srqMaxWR != 0 {
+		// A resize cannot be taken back, so the limit must not fail after it.
+		if req.Mask&srqLimit != 0 && req.Limit > req.MaxWR {
+			return none{}, verbs.Errorf(unix.EINVAL, "srq_limit %d is above max_wr %d", req.Limit, req.MaxWR)
+		}
+		err = s.Resize(req.MaxWR, resize(c, s.ring, req.MaxWR))
+	}
+	if err == nil && req.Mask&srqLimit != 0 {
+		err = s.SetLimit(req.Limit)
+	}
+	return none{}, err
+}
+
+func (c *call) querySRQ(req *paddedHandleReq) (querySRQResp, error) {
+	s, err := lookup[*sharedQueue](c, req.Handle)
+	if err != nil {
+		return querySRQResp{}, err
+	}
+	return querySRQResp{srqAttr: srqAttr(s.Attr())}, nil
+}
+
+func (c *call) destroySRQ(req *paddedHandleReq) (destroyResp, error) {
+	s, err := destroy[*sharedQueue](c, req.Handle)
+	if err != nil {
+		return destroyResp{}, err
+	}
+	return destroyResp{c.async.withdraw(&s.async)}, nil
+}
