@@ -1,0 +1,119 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gsiw/internal/nic"
+	"gsiw/verbs"
+)
+
+func unknown(what, word string, choices []string) error {
+	return fmt.Errorf("unknown %s %q; choose from %s", what, word, strings.Join(choices, ", "))
+}
+
+// fold makes the spellings of a word alike: Max-QP is max_qp.
+func fold(word string) string {
+	return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(word)), "-", "_")
+}
+
+// A name is a file in sysfs, and must fit IBV_SYSFS_NAME_MAX.
+var validName = regexp.MustCompile(`^\w[\w.-]{0,62}$`)
+
+func parseName(text string) (string, error) {
+	if !validName.MatchString(text) {
+		return "", errors.New("a name has up to 63 letters, digits, dots, hyphens and underscores, and starts with neither a dot nor a hyphen")
+	}
+	return text, nil
+}
+
+func parseMTU(text string) (verbs.MTU, error) {
+	var choices []string
+	for mtu := verbs.MTU256; mtu <= verbs.MTU4096; mtu++ {
+		if choices = append(choices, strconv.Itoa(mtu.Bytes())); slices.Contains(choices, text) {
+			return mtu, nil
+		}
+	}
+	return 0, unknown("path MTU", text, choices)
+}
+
+func parseAddr(text string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"))
+	if err != nil {
+		return addr, errors.New("that is not an IP address, such as 127.0.0.2 or fd00::2, with no port or prefix length")
+	}
+	addr = addr.Unmap().WithZone("")
+	if addr.IsUnspecified() || addr.IsMulticast() || addr == netip.AddrFrom4([4]byte{255, 255, 255, 255}) {
+		return addr, errors.New("a device needs one address of its own, not a wildcard or a group")
+	}
+	return addr, nil
+}
+
+var quantity = regexp.MustCompile(`^(\d+) ?(?:([kmgt])(?:i?b|i)?|b)?$`)
+
+// parseNumber reads a count or a size: 4096, 0x1000, 4k or 4KiB. Every unit is a power of 1024.
+func parseNumber(text string, least, most uint64) (n uint64, err error) {
+	text = strings.ToLower(text)
+	shift := 0
+	if hex, ok := strings.CutPrefix(text, "0x"); ok {
+		n, err = strconv.ParseUint(hex, 16, 64)
+	} else if m := quantity.FindStringSubmatch(text); m != nil {
+		n, err = strconv.ParseUint(m[1], 10, 64)
+		if m[2] != "" {
+			shift = 10 * (1 + strings.Index("kmgt", m[2]))
+		}
+	} else {
+		err = strconv.ErrSyntax
+	}
+	if errors.Is(err, strconv.ErrSyntax) {
+		return 0, errors.New("that is not a whole number, such as 16, 0x1000 or 64MiB")
+	}
+	if err != nil || n > math.MaxUint64>>shift || n<<shift < least || n<<shift > most {
+		return 0, fmt.Errorf("it must be from %d to %d", least, most)
+	}
+	return n << shift, nil
+}
+
+var features = map[string]nic.Feature{
+	"atomics":    nic.FeatureAtomics,
+	"multicast":  nic.FeatureMulticast,
+	"mw":         nic.FeatureWindows | nic.FeatureWindows2,
+	"mw1":        nic.FeatureWindows,
+	"mw2":        nic.FeatureWindows2,
+	"odp":        nic.FeatureODP,
+	"rereg":      nic.FeatureRereg,
+	"resize_cq":  nic.FeatureResizeCQ,
+	"resize_srq": nic.FeatureResizeSRQ,
+	"sqd":        nic.FeatureSQD,
+	"srq":        nic.FeatureSRQ,
+	"uc":         nic.FeatureUC,
+	"ud":         nic.FeatureUD,
+}
+
+func parseFeatures(text string) (set nic.Feature, err error) {
+	for word := range strings.SplitSeq(text, "+") {
+		f, ok := features[fold(word)]
+		if !ok {
+			return 0, unknown("feature", word, slices.Sorted(maps.Keys(features)))
+		}
+		set |= f
+	}
+	return set, nil
+}
+
+// limitFields returns the fields of l by their names in ibv_device_attr.
+func limitFields(l *nic.Limits) map[string]reflect.Value {
+	fields := map[string]reflect.Value{}
+	for field, value := range reflect.ValueOf(l).Elem().Fields() {
+		fields[field.Tag.Get("attr")] = value
+	}
+	return fields
+}
