@@ -1,0 +1,45 @@
+package main
+
+import (
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"gsiw/internal/daemon"
+	"gsiw/internal/spec"
+)
+
+// daemonFlags are the flags of every command that makes devices.
+type daemonFlags struct {
+	devices []string
+	pcap    string
+	verbose bool
+}
+
+func (f *daemonFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.devices, "device", nil,
+		"add a device: `SPEC` is PROFILE[,key=value]..., where PROFILE is one of "+strings.Join(spec.Profiles(), ", ")+" (default one rxe)")
+	flags.StringVar(&f.pcap, "pcap", "", "write every packet to `FILE`, as pcapng")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "give the reason for each refused verb and failed request as it happens")
+	_ = cmd.RegisterFlagCompletionFunc("device", cobra.FixedCompletions(spec.Profiles(), cobra.ShellCompDirectiveNoFileComp))
+}
+
+// options checks the flags. It opens nothing.
+func (f *daemonFlags) options() (daemon.Options, error) {
+	devices, err := spec.ParseAll(f.devices)
+	return daemon.Options{Devices: devices, Pcap: f.pcap, Log: f.logger()}, err
+}
+
+// logger returns a logger whose lines sit well among those of COMMAND.
+func (f *daemonFlags) logger() *zap.Logger {
+	level := zap.WarnLevel
+	if f.verbose {
+		level = zap.InfoLevel
+	}
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "name", MessageKey: "message", ConsoleSeparator: ": "})
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)).Named("gsiwd")
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"gsiw/internal/daemon"
+	"gsiw/internal/intercept"
+)
+
+// problemsShown is how many reasons a failed run gives without --verbose.
+const problemsShown = 5
+
+type runFlags struct {
+	daemonFlags
+	keepScheduler, restartSyscalls bool
+}
+
+func (f *runFlags) register(cmd *cobra.Command) {
+	f.daemonFlags.register(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&f.keepScheduler, "keep-scheduler", false, "leave the programs' scheduling policy alone, at a cost in latency")
+	flags.BoolVar(&f.restartSyscalls, "restart-syscalls", false, "add SA_RESTART to every signal handler, for programs that open files under a storm of signals")
+	flags.SetInterspersed(false) // what follows COMMAND is its own
+}
+
+func newRunCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Run a command on emulated RDMA devices",
+		Long: "Run gives COMMAND and all its descendants the devices, and hides the machine's own.\n" +
+			"It exits with COMMAND's status: 125 means a failure of its own, and 126 and 127\n" +
+			"that COMMAND could not be run or found.",
+		Example: "  gsiwd run -- ibv_devinfo\n" +
+			"  gsiwd run --device siw --pcap out.pcapng -- make test\n" +
+			"  gsiwd run --device rxe,mtu=1024,max_qp=16,without=srq+atomics -- ./app",
+		Args: needCommand,
+		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args) },
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+func needCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return fmt.Errorf("%s needs a COMMAND, as in: %s -- ibv_devinfo", cmd.Name(), cmd.CommandPath())
+	}
+	return nil
+}
+
+func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	opts, err := f.options()
+	if err != nil {
+		return err
+	}
+	if intercept.Nested() {
+		if cmd.Flags().NFlag() > 0 {
+			return errors.New("this is inside another gsiwd run, and Linux allows only one: give the flags to the outer one")
+		}
+		say("this is inside another gsiwd run, so %s gets the devices of that one", args[0])
+		return intercept.Exec(args)
+	}
+	return exitStatus(intercept.Supervise(func() int { return finish(f.supervise(opts, args)) }))
+}
+
+// supervise serves the command until it, and all that it left behind, has ended.
+func (f *runFlags) supervise(opts daemon.Options, args []string) (err error) {
+	for _, advice := range daemon.MissingProviders(opts.Devices, args[0]) {
+		say("%s", advice)
+	}
+	d, err := daemon.New(opts)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.Close()) }()
+
+	tree, err := intercept.Start(d, intercept.Options{
+		Args: args, KeepScheduler: f.keepScheduler, RestartAll: f.restartSyscalls, Log: opts.Log,
+	})
+	if err != nil {
+		return err
+	}
+	status := tree.Wait()
+	if status.Code != 0 && !f.verbose {
+		sayProblems(d.Problems())
+	}
+	// The user's shell may go on now, and read the capture. Close reports a failure.
+	_ = d.Flush()
+	tree.Detach(status)
+	tree.WaitAll()
+	return nil
+}
+
+func sayProblems(problems []daemon.Problem) {
+	for _, p := range problems[:min(len(problems), problemsShown)] {
+		say("%v", p)
+	}
+	if more := len(problems) - problemsShown; more > 0 {
+		say("and %d more, which -v shows", more)
+	}
+}
