@@ -1,0 +1,30 @@
+package tests
+
+import (
+	"testing"
+
+	"gsiw/tests/internal/harness"
+)
+
+// perftest runs one of perftest's programs, and checks for a row of results.
+func perftest(p *harness.Pair, command string) {
+	command += " -d {dev} -x 1 -F"
+	_, client := p.Talk(command, command+" {server}")
+	client.Matches(`^ *\d+ +\d+ +\d+\.\d+ +\d+\.\d+`)
+}
+
+func TestPerftest(t *testing.T) {
+	forEachPair(t, "rxe", map[string]string{
+		"send_bw-1B":    "ib_send_bw -s 1 -n 200 -q 4",
+		"send_bw-8MiB":  "ib_send_bw -s 8388608 -n 5",
+		"write_bw-1B":   "ib_write_bw -s 1 -n 200 -q 4",
+		"write_bw-8MiB": "ib_write_bw -s 8388608 -n 5",
+		"read_bw-1B":    "ib_read_bw -s 1 -n 200 -q 4",
+		"read_bw-8MiB":  "ib_read_bw -s 8388608 -n 5",
+		"atomic_bw":     "ib_atomic_bw -n 200 -q 4",
+		"send_lat":      "ib_send_lat -s 1 -n 20",
+		"write_lat":     "ib_write_lat -s 10000 -n 20",
+		"read_lat":      "ib_read_lat -s 1 -n 20",
+		"atomic_lat":    "ib_atomic_lat -n 20 -A CMP_AND_SWAP",
+	}, perftest)
+}
