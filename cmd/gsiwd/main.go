@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(badFlag)
 	root.AddCommand(
 		newRunCommand(),
+		newDoctorCommand(),
 		newExplainCommand(),
 	)
 	return root

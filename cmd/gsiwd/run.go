@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gsiw/internal/daemon"
+	"gsiw/internal/doctor"
 	"gsiw/internal/intercept"
 )
 
@@ -68,7 +69,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 
 // supervise serves the command until it, and all that it left behind, has ended.
 func (f *runFlags) supervise(opts daemon.Options, args []string) (err error) {
-	for _, advice := range daemon.MissingProviders(opts.Devices, args[0]) {
+	for _, advice := range doctor.MissingProviders(opts.Devices, args[0]) {
 		say("%s", advice)
 	}
 	d, err := daemon.New(opts)

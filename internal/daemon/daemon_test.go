@@ -46,19 +46,6 @@ func TestTreeFollowsRegistration(t *testing.T) {
 	expect("")
 }
 
-func TestProviderAdvice(t *testing.T) {
-	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "librxe-rdmav34.so"), nil, 0o644); err != nil {
-		t.Fatal(err)
-	}
-	if got := providerAdvice("rxe", "ibverbs-providers", []string{dir}); got != "" {
-		t.Errorf("an installed provider got %q", got)
-	}
-	if got := providerAdvice("siw", "ibverbs-providers", []string{dir}); !strings.Contains(got, "package ibverbs-providers") {
-		t.Errorf("a missing provider got %q", got)
-	}
-}
-
 func TestProblemsAreFoldedAndBounded(t *testing.T) {
 	var l problemLog
 	p := nic.Problem{Device: "rxe0", PID: 7, QPN: 17, What: "modify_qp: ENODATA", Reason: "GID index 3 is empty"}

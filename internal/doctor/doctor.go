@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/intercept"
+	"gsiw/internal/profile"
 	"gsiw/internal/uapi"
 )
 
@@ -33,7 +34,7 @@ type Finding struct {
 }
 
 // Examine runs every check. The first profile is the default one.
-func Examine(profiles []string) []Finding {
+func Examine(profiles []*profile.Profile) []Finding {
 	findings := append([]Finding{kernel()}, interception()...)
 	findings = append(findings, deviceMemory(), descriptors(), tempDir())
 	return append(findings, systemLibraries().examine(profiles)...)

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"gsiw/internal/profile"
 )
 
 func TestLibraries(t *testing.T) {
@@ -22,11 +24,15 @@ func TestLibraries(t *testing.T) {
 		{"rxe", "warn  librdmacm", true},
 		{"hns", "ok    hns provider", true},
 		{"rxe siw", "To mend: set RDMAV_DRIVERS=siw.", true},
-		{"rxe qedr", "To mend: install ibverbs-providers", true},
+		{"rxe qedr", "To mend: install the package ibverbs-providers", true},
 		{"qedr", "FAIL  qedr provider", false},
 	} {
+		var profiles []*profile.Profile
+		for name := range strings.FieldsSeq(c.profiles) {
+			profiles = append(profiles, &profile.Profile{Name: name, Library: name, Package: "ibverbs-providers"})
+		}
 		var out strings.Builder
-		healthy, err := Print(&out, l.examine(strings.Fields(c.profiles)))
+		healthy, err := Print(&out, l.examine(profiles))
 		if err != nil || healthy != c.healthy || !strings.Contains(out.String(), c.want) {
 			t.Errorf("%+v: healthy = %v, %v\n%s", c, healthy, err, &out)
 		}

@@ -3,9 +3,13 @@ package doctor
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"gsiw/internal/profile"
+	"gsiw/internal/spec"
 )
 
 // libraries says where a program would find rdma-core.
@@ -15,10 +19,14 @@ type libraries struct {
 	drivers    []string // providers that the environment has it load besides
 }
 
-func systemLibraries() libraries {
+// systemLibraries looks in the usual places, and in further installation prefixes.
+func systemLibraries(prefixes ...string) libraries {
 	var l libraries
 	l.dirs = strings.FieldsFunc(os.Getenv("LD_LIBRARY_PATH"), func(r rune) bool { return r == ':' })
 	if prefix := os.Getenv("CONDA_PREFIX"); prefix != "" {
+		prefixes = append(prefixes, prefix)
+	}
+	for _, prefix := range prefixes {
 		l.dirs = append(l.dirs, filepath.Join(prefix, "lib"))
 	}
 	l.dirs = append(l.dirs, "/usr/local/lib", "/usr/local/lib64", "/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib")
@@ -44,13 +52,13 @@ func first(dirs []string, names ...string) string {
 	return ""
 }
 
-func (l libraries) examine(profiles []string) []Finding {
+func (l libraries) examine(profiles []*profile.Profile) []Finding {
 	findings := []Finding{
 		l.library("libibverbs", Failure, "libibverbs1 (Debian, Ubuntu) or libibverbs (Fedora)"),
 		l.library("librdmacm", Warning, "librdmacm1 (Debian, Ubuntu) or librdmacm (Fedora)"),
 	}
-	for i, profile := range profiles {
-		f := l.provider(profile)
+	for i, p := range profiles {
+		f := l.provider(p)
 		if i == 0 && f.Verdict != OK {
 			f.Verdict = Failure
 		}
@@ -63,24 +71,38 @@ func (l libraries) library(name string, ifMissing Verdict, packages string) Find
 	if file := first(l.dirs, name+".so.1"); file != "" {
 		return Finding{OK, name, file, ""}
 	}
-	return Finding{ifMissing, name, name + ".so.1 was not found", "install " + packages}
+	return Finding{ifMissing, name, "found no " + name + ".so.1", "install " + packages}
 }
 
-// Provider checks for the library through which programs use a profile's
-// devices. Without it, libibverbs passes them over.
-func Provider(profile string) Finding { return systemLibraries().provider(profile) }
-
-func (l libraries) provider(profile string) Finding {
-	name, advice := profile, "install ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora)"
-	if profile == "zxdh" {
-		name, advice = "zrdma", "no release of rdma-core has it: build one that does, and add its lib directory to LD_LIBRARY_PATH"
+// MissingProviders returns advice for each profile whose provider library is
+// nowhere that command would load it from. That is no error, since a program
+// may bring its own.
+func MissingProviders(devices []spec.Device, command string) (advice []string) {
+	var prefixes []string
+	if path, err := exec.LookPath(command); err == nil {
+		prefixes = append(prefixes, filepath.Join(filepath.Dir(path), ".."))
 	}
-	f := Finding{Warning, profile + " provider", "", advice}
+	l := systemLibraries(prefixes...)
+	for _, d := range devices {
+		f := l.provider(d.Card.Profile)
+		if text := f.Detail + ": " + f.Advice; f.Verdict != OK && !slices.Contains(advice, text) {
+			advice = append(advice, text)
+		}
+	}
+	return advice
+}
+
+func (l libraries) provider(p *profile.Profile) Finding {
+	f := Finding{Warning, p.Name + " provider", "", "install the package " + p.Package + " (Debian, Ubuntu) or libibverbs (Fedora, RHEL)"}
+	if p.Package == "" {
+		f.Advice = "no distribution has it yet, so build an rdma-core that does, and add its lib directory to LD_LIBRARY_PATH"
+	}
+	name := p.Library
 	pattern := "lib" + name + "-rdmav*.so"
 	file := first(l.dirs, pattern, "libibverbs/"+pattern)
 	switch {
 	case file == "":
-		f.Detail = fmt.Sprintf("%s was not found, so programs will see no %s device", pattern, profile)
+		f.Detail = fmt.Sprintf("found no %s, without which libibverbs shows no %s device", pattern, p.Name)
 	case first(l.configDirs, name+".driver") == "" && !slices.Contains(l.drivers, name):
 		f.Detail = fmt.Sprintf("no %s.driver file tells libibverbs to load %s", name, file)
 		f.Advice = "set RDMAV_DRIVERS=" + name

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -45,8 +44,6 @@ type fileTable struct {
 	byID   map[uapi.FileID]*openFile
 	pipes  map[int]*openFile // by own
 	arenas map[int]*openFile // by own
-
-	hadArena atomic.Bool
 
 	reapMu  sync.Mutex // held from hearing of a pipe's end until its release
 	epoll   *os.File   // of the pipes
@@ -141,7 +138,6 @@ func (t *fileTable) follow(f *openFile) error {
 		return verbs.Errorf(unix.ENFILE, "%d device contexts are open already", maxArenas)
 	default:
 		t.arenas[f.own] = f
-		t.hadArena.Store(true)
 		go func() {
 			for unix.Flock(f.own, unix.LOCK_EX) == unix.EINTR {
 				continue

@@ -85,7 +85,7 @@ func newFakeKernel(root string) *fakeKernel {
 func (k *fakeKernel) Root() string { return k.root }
 
 func (k *fakeKernel) Refresh(path string) {
-	check(os.WriteFile(filepath.Join(k.root, path), []byte("fresh\n"), 0o644))
+	check(os.WriteFile(filepath.Join(k.root, strings.TrimSuffix(path, "/rx"), "rx"), []byte("fresh\n"), 0o644))
 }
 
 // Netlink sends a request back as many times as its sequence number says.

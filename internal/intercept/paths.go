@@ -82,7 +82,7 @@ func (c *call) open(addr uint64, flags int) result {
 		case flags&unix.O_ACCMODE != unix.O_RDONLY:
 			return status(unix.EACCES)
 		}
-		if dir := path.Base(path.Dir(e.name)); dir == "counters" || dir == "hw_counters" {
+		if holdsCounters(e.name) || holdsCounters(path.Dir(e.name)) {
 			c.kernel.Refresh(strings.TrimPrefix(e.name, "/"))
 		}
 		// An O_PATH descriptor cannot be injected, and this one does as well.
@@ -93,6 +93,10 @@ func (c *call) open(addr uint64, flags int) result {
 		defer closeFD(fd)
 		return returns(c.listener.addFD(c.id, fd, anyFD, flags&unix.O_CLOEXEC != 0))
 	})
+}
+
+func holdsCounters(dir string) bool {
+	return path.Base(dir) == "counters" || path.Base(dir) == "hw_counters"
 }
 
 // openat2 serves the calls that put no restriction on the walk.

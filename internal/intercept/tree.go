@@ -257,9 +257,6 @@ func (t *Tree) Wait() Status {
 	return t.status
 }
 
-// OpenedDevice reports whether any program has opened a uverbs node.
-func (t *Tree) OpenedDevice() bool { return t.server.files.hadArena.Load() }
-
 // WaitAll waits until no process is left and every file has been released. The
 // kernel is not called after that. It must be called only once.
 func (t *Tree) WaitAll() {

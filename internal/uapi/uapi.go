@@ -29,8 +29,8 @@ type Kernel interface {
 	Root() string
 
 	// Refresh brings up to date a file that is about to be opened, given by its
-	// path from Root. It is called for those in a directory named counters or
-	// hw_counters, which change too often to be kept current.
+	// path from Root. It is called for a directory named counters or hw_counters,
+	// and for the files in one, which change too often to be kept current.
 	Refresh(path string)
 
 	// Open opens the node of /dev/infiniband with the given base name.
