@@ -31,7 +31,7 @@ func TestRdmaShowsResources(t *testing.T) {
 	if qps := show("qp").Matches(`^link rxe0/1 lqpn \d+ .*type RC state INIT .*` + owner); strings.Count(qps.Stdout, "\n") != 40 {
 		t.Error("40 QPs should take 40 lines")
 	}
-	show("cq").Matches(`^dev rxe0 cqn \d+ cqe \d+ users 80 .*` + owner)
+	show("cq").Matches(`^dev rxe0 cqn \d+ cqe \d+ users 40 .*` + owner)
 	show("mr").Matches(`^dev rxe0 mrn \d+ .*mrlen 5000 .*` + owner)
 	show("pd").Matches(`^dev rxe0 pdn \d+ users 42 .*` + owner)
 
