@@ -102,8 +102,8 @@ func (q *QP) fill(credit int) (more bool) {
 			return false
 		}
 		room := b.room(verbs.MTU4096.Bytes())
-		if room > 0 && q.cfg.Type != verbs.UD {
-			room = b.room(q.attr.PathMTU.Bytes())
+		if room > 0 {
+			room = b.room(q.segmentSize())
 		}
 		// Let a read be answered before a later request can change its source.
 		if room == 0 || reading && w.Opcode != verbs.Read {
@@ -196,9 +196,18 @@ var dataOps = [...]messageOps{
 	verbs.SendInv:  {rocev2.SendFirst, rocev2.SendMiddle, rocev2.SendLastInv, rocev2.SendOnlyInv},
 }
 
+// segmentSize returns the most payload of one packet. A UD QP has no path MTU:
+// each datagram is held against that of its port, and is never split.
+func (q *QP) segmentSize() int {
+	if q.cfg.Type == verbs.UD {
+		return verbs.MTU4096.Bytes()
+	}
+	return q.attr.PathMTU.Bytes()
+}
+
 // emitData puts the next n packets of a send or write in the batch.
 func (q *QP) emitData(w *wqe, n int) *verbs.Failure {
-	r, mtu := &q.req, q.attr.PathMTU.Bytes()
+	r, mtu := &q.req, q.segmentSize()
 	offset := int(r.next-w.first) * mtu
 	data := q.cfg.Batch.alloc(min(n*mtu, w.length-offset))
 	if f := q.readPayload(w, offset, data); f != nil {
