@@ -16,21 +16,6 @@ const (
 	minRemoteTimeout = 50 * time.Millisecond
 )
 
-// rnrDelay decodes an RNR timer (IBTA table 45): from 10 µs, each code is by
-// turns 3/2 and 4/3 of the one before, and 0 comes after 31.
-func rnrDelay(code uint8) time.Duration {
-	const unit = 10 * time.Microsecond
-	switch {
-	case code == 0:
-		return unit << 16
-	case code == 1:
-		return unit
-	case code%2 == 0:
-		return unit << (code / 2)
-	}
-	return 3 * unit << (code/2 - 1)
-}
-
 func (q *QP) ackTimeout() time.Duration {
 	if q.attr.Timeout == 0 {
 		return 0
@@ -93,7 +78,7 @@ func (q *QP) receiveResponse(now time.Duration, p *rocev2.Packet) {
 	case !complete:
 		q.retry(verbs.CauseReadGap)
 	case plain && p.Syndrome.IsRNR():
-		q.receiveRNR(now, p.Syndrome.RNRTimer())
+		q.receiveRNR(now, p.Syndrome.RNRDelay())
 	case plain && !p.Syndrome.IsACK():
 		q.receiveNAK(p.Syndrome)
 	}
@@ -188,7 +173,7 @@ func (q *QP) abandon(status verbs.Status, f *verbs.Failure) {
 	q.failSend(status, f)
 }
 
-func (q *QP) receiveRNR(now time.Duration, timer uint8) {
+func (q *QP) receiveRNR(now time.Duration, delay time.Duration) {
 	r := &q.req
 	if r.rnrWait {
 		return
@@ -198,7 +183,7 @@ func (q *QP) receiveRNR(now time.Duration, timer uint8) {
 		q.cfg.Counters.RNRRetryExceeded++
 		q.abandon(verbs.RNRRetryExcErr, failure(verbs.CauseRNR,
 			"QP %d at %v had no receive posted, through %d retries that each waited %v",
-			q.attr.DestQPN, q.path.Route.Dst, q.attr.RNRRetry, rnrDelay(timer)))
+			q.attr.DestQPN, q.path.Route.Dst, q.attr.RNRRetry, delay))
 		return
 	}
 	if r.rnrRetries != retryForever {
@@ -206,7 +191,7 @@ func (q *QP) receiveRNR(now time.Duration, timer uint8) {
 	}
 	q.goBack()
 	r.retries = q.attr.RetryCount // the peer is there
-	r.rnrWait, r.probing, r.deadline = true, true, now+rnrDelay(timer)
+	r.rnrWait, r.probing, r.deadline = true, true, now+delay
 }
 
 func (q *QP) receiveNAK(s rocev2.Syndrome) {

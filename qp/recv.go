@@ -28,6 +28,7 @@ type refusal struct {
 	kind    refusalKind
 	failure *verbs.Failure
 	status  verbs.Status // for the receive that was taken; if Success, it is flushed
+	blamed  bool         // a receive has completed with the error already
 }
 
 type refusalKind uint8
@@ -60,6 +61,18 @@ type delivery struct {
 	completion verbs.Completion
 }
 
+// recvRefusal is a refusal that the receive in progress completes with.
+func recvRefusal(status verbs.Status, f *verbs.Failure) *refusal {
+	kind := localFault
+	switch status {
+	case verbs.LocLenErr:
+		kind = invalidRequest
+	case verbs.LocAccessErr:
+		kind = accessDenied
+	}
+	return &refusal{kind: kind, failure: f, status: status}
+}
+
 // takeRecv claims a receive for an arriving message.
 func (q *QP) takeRecv() *refusal {
 	v := q.cfg.Host.InspectRecv()
@@ -70,7 +83,7 @@ func (q *QP) takeRecv() *refusal {
 	if !q.rq.taken { // UC keeps the receive of a message that it gave up
 		ok, err := q.rq.fetch(q.cfg.RQ)
 		if err != nil {
-			return &refusal{localFault, failure(verbs.CauseMalformed, "%v", err), verbs.LocQPOpErr}
+			return recvRefusal(verbs.LocQPOpErr, failure(verbs.CauseMalformed, "%v", err))
 		}
 		if !ok {
 			return errNoBuffer
@@ -80,19 +93,9 @@ func (q *QP) takeRecv() *refusal {
 		}
 	}
 	if v.Failure != nil {
-		return &refusal{recvErrorKind(v.Status), v.Failure, v.Status}
+		return recvRefusal(v.Status, v.Failure)
 	}
 	return nil
-}
-
-func recvErrorKind(s verbs.Status) refusalKind {
-	switch s {
-	case verbs.LocLenErr:
-		return invalidRequest
-	case verbs.LocAccessErr:
-		return accessDenied
-	}
-	return localFault
 }
 
 // placeSend queues the next bytes of a send for the receive's buffer.
@@ -100,13 +103,13 @@ func (q *QP) placeSend(data []byte) *refusal {
 	r, pd := &q.rq, q.cfg.PD
 	if end := r.offset + len(data); end > r.capacity {
 		f := failure(verbs.CauseLength, "a message of at least %d bytes arrived for a receive of %d", end, r.capacity)
-		return &refusal{invalidRequest, f, verbs.LocLenErr}
+		return recvRefusal(verbs.LocLenErr, f)
 	}
 	if q.cfg.SRQ != nil {
 		pd = q.cfg.SRQ.pd
 	}
 	if f := q.cfg.Batch.addSGEs(pd, r.wr.SGEs, r.offset, data, verbs.LocalWrite); f != nil {
-		return &refusal{localFault, f, verbs.LocProtErr}
+		return recvRefusal(verbs.LocProtErr, f)
 	}
 	r.offset += len(data)
 	return nil
@@ -153,7 +156,7 @@ func (q *QP) commit(done *verbs.PSN, inSend bool) *refusal {
 		case r == nil:
 			r = unwritable(f, c.Recv && c.Opcode != verbs.WriteImm)
 			c.Status, c.Failure = cmp.Or(r.status, verbs.LocAccessErr), f
-			r.status = verbs.Success
+			r.status, r.blamed = verbs.Success, c.Recv
 		default:
 			c.Status = verbs.WRFlushErr
 		}
@@ -169,7 +172,7 @@ func (q *QP) commit(done *verbs.PSN, inSend bool) *refusal {
 
 func unwritable(f *verbs.Failure, send bool) *refusal {
 	if send {
-		return &refusal{localFault, f, verbs.LocProtErr}
+		return recvRefusal(verbs.LocProtErr, f)
 	}
 	return denied(f)
 }
@@ -198,7 +201,7 @@ func (q *QP) failRecv(r *refusal) bool {
 func (q *QP) failResponder(r *refusal) {
 	event := verbs.EventQPFatal
 	switch {
-	case q.failRecv(r) || r.kind == localFault && r.status == verbs.Success:
+	case r.blamed || q.failRecv(r):
 		q.enterError(r.failure)
 		return
 	case r.kind == invalidRequest:

@@ -181,7 +181,7 @@ func (q *QP) receiveSend(p *rocev2.Packet, d dataPacket) *refusal {
 
 func (q *QP) invalidateForPeer(key verbs.Key) *refusal {
 	if f := q.cfg.PD.Invalidate(q.cfg.Num, key, true); f != nil {
-		return &refusal{accessDenied, f, verbs.LocAccessErr}
+		return recvRefusal(verbs.LocAccessErr, f)
 	}
 	return nil
 }

@@ -2,7 +2,10 @@ package sim
 
 import (
 	"net/netip"
+	"time"
 
+	"gsiw/internal/cm"
+	"gsiw/internal/mad"
 	"gsiw/internal/nic"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -11,12 +14,19 @@ import (
 
 // connect makes the connections. Some stay on one device.
 func (w *world) connect() {
+	managed := w.chance(0.5)
+	if managed {
+		w.injectSome([]string{"drop,op=cm,prob=15%", "duplicate,op=cm,prob=30%", "delay,op=cm,prob=20%,by=2s"})
+	}
 	for i := range 1 + w.rand.IntN(3) {
 		a, b := w.hosts[0].newEnd(), w.hosts[1-i/2].newEnd()
 		a.peer, b.peer = b, a
-		if w.transport == verbs.RoCE {
+		switch {
+		case managed:
+			w.connectByAddress(a, b, uint16(7471+i))
+		case w.transport == verbs.RoCE:
 			w.wire(a, b)
-		} else {
+		default:
 			w.dial(a, b)
 		}
 	}
@@ -56,4 +66,92 @@ func (w *world) dial(a, b *end) {
 	w.check(a.qp.Attach(dialled, p, nil))
 }
 
-func (w *world) disconnect() {}
+// side does for one QP what librdmacm and a program would.
+type side struct {
+	*end
+	id     *cm.ID
+	events map[cm.EventType]int
+}
+
+func (w *world) newID(h cm.Handler) *cm.ID {
+	id, err := w.cm.NewID(cm.Owner{}, mad.SpaceTCP, verbs.RC)
+	w.check(err)
+	id.SetHandler(h)
+	return id
+}
+
+func (w *world) connectByAddress(a, b *end, port uint16) {
+	client, server := &side{end: a, events: map[cm.EventType]int{}}, &side{end: b, events: map[cm.EventType]int{}}
+	addr, listener := netip.AddrPortFrom(b.host.addr, port), w.newID(server)
+	w.check(listener.Bind(addr))
+	w.check(listener.Listen())
+	client.id = w.newID(client)
+	w.check(client.id.ResolveAddr(netip.AddrPortFrom(a.host.addr, 0), addr))
+	w.check(client.id.ResolveRoute())
+	w.check(client.id.SetAckTimeout(12))
+	w.check(client.id.Connect(client.params()))
+	w.fabric.Advance(5 * time.Minute)
+	listener.Destroy()
+	if a.qp.State() != verbs.StateRTS || server.events[cm.Established] != 1 {
+		w.failf("no connection: the client saw %v, and the server %v", client.events, server.events)
+	}
+	w.sides = append(w.sides, client, server)
+}
+
+func (s *side) params() cm.Params {
+	return cm.Params{QPN: s.qp.Num(), ResponderResources: 4, InitiatorDepth: 4, RetryCount: 7, RNRRetry: 7}
+}
+
+func (s *side) ready() {
+	for _, state := range []verbs.QPState{verbs.StateInit, verbs.StateRTR, verbs.StateRTS} {
+		attr, mask, err := s.id.QPAttr(state)
+		s.host.w.check(err)
+		attr.MinRNRTimer = 16
+		s.host.w.check(s.qp.Modify(&attr, mask))
+	}
+}
+
+func (s *side) Request(id *cm.ID, _ cm.Event) bool {
+	w := s.host.w
+	if s.id != nil {
+		w.failf("one connect made two requests")
+	}
+	s.id = id
+	id.SetHandler(s)
+	w.fabric.Defer(func() {
+		s.ready()
+		w.check(id.Accept(s.params()))
+	})
+	return true
+}
+
+func (s *side) Event(e cm.Event) {
+	w := s.host.w
+	w.logf("%v: %v %s", s.end, e.Type, e.Reason)
+	if s.events[e.Type]++; s.events[e.Type] > 1 {
+		w.failf("%v had %v twice", s.end, e.Type)
+	}
+	if e.Type == cm.ConnectResponse {
+		w.fabric.Defer(func() {
+			s.ready()
+			w.check(s.id.Establish())
+		})
+	}
+}
+
+// disconnect closes from one side or both. Each must then hear that the
+// connection, or its device, has gone.
+func (w *world) disconnect() {
+	for i, s := range w.sides {
+		if !s.host.ctx.Dead() && (i%2 == 0 || s.peer.host.ctx.Dead() || w.chance(0.5)) {
+			w.check(s.id.Disconnect())
+		}
+	}
+	w.fabric.Advance(time.Hour)
+	for _, s := range w.sides {
+		if s.events[cm.Disconnected]+s.events[cm.DeviceRemoval] == 0 {
+			w.failf("%v saw only %v", s.end, s.events)
+		}
+		s.id.Destroy()
+	}
+}

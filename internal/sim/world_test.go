@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"gsiw/internal/cm"
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
@@ -25,8 +26,10 @@ type world struct {
 	transport verbs.Transport
 	hosts     [2]*host
 	ends      []*end
-	mistakes  bool // post requests that are wrong
-	flawless  bool // no fault is fatal
+	cm        *cm.Manager
+	sides     []*side // the ends that it connected
+	mistakes  bool    // post requests that are wrong
+	flawless  bool    // no fault is fatal
 	log       []string
 }
 
@@ -36,6 +39,7 @@ func newWorld(t reporter, seed uint64) *world {
 	var err error
 	w.fabric, err = nic.New(nic.Options{Virtual: true, Seed: seed, Problem: func(p nic.Problem) { w.logf("%+v", p) }})
 	w.check(err)
+	w.cm = cm.New(w.fabric, seed)
 	for i := range w.hosts {
 		w.hosts[i] = newHost(w, fmt.Sprint("dev", i), netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i)}))
 	}
