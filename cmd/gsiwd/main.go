@@ -21,7 +21,6 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
-	intercept.Init()
 	os.Exit(finish(newRootCommand().Execute()))
 }
 

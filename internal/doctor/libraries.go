@@ -99,7 +99,7 @@ func (l libraries) provider(p *profile.Profile) Finding {
 	}
 	name := p.Library
 	pattern := "lib" + name + "-rdmav*.so"
-	file := first(l.dirs, pattern, "libibverbs/"+pattern)
+	file := first(l.dirs, "libibverbs/"+pattern, pattern) // the short listing first
 	switch {
 	case file == "":
 		f.Detail = fmt.Sprintf("found no %s, without which libibverbs shows no %s device", pattern, p.Name)

@@ -5,7 +5,7 @@
 //
 //	front       what the user started; mirrors the command's status (Supervise)
 //	supervisor  its child; answers trapped calls until the tree is gone (Start)
-//	launcher    its child; installs the seccomp filter and becomes the command (Init)
+//	launcher    its child; installs the seccomp filter and becomes the command
 //
 // docs/interception.md explains the mechanism and its limits.
 package intercept

@@ -61,7 +61,7 @@ const (
 	StepMemory             // reach the memory of a descendant
 )
 
-// filterObstacle explains an errno from installFilter.
+// filterObstacle explains why the launcher could not install the filter.
 func filterObstacle(errno unix.Errno) *Obstacle {
 	switch errno {
 	case unix.EINVAL:

@@ -1,7 +1,7 @@
 package intercept
 
 import (
-	"unsafe"
+	"encoding/binary"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -89,34 +89,11 @@ func filter(traps []trap) []bpf.Instruction {
 	return append(code, allow)
 }
 
-// installFilter applies to the calling thread, and to all that it goes on to
-// execute and fork.
-func installFilter(traps []trap) (listener, error) {
-	code, err := bpf.Assemble(filter(traps))
+// assemble returns a program as an array of struct sock_filter.
+func assemble(program []bpf.Instruction) ([]byte, error) {
+	code, err := bpf.Assemble(program)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	program := unix.SockFprog{Len: uint16(len(code)), Filter: (*unix.SockFilter)(unsafe.Pointer(&code[0]))}
-	// Without WAIT_KILLABLE_RECV a signal could make a command run twice.
-	// Without SPEC_ALLOW some kernels would slow the programs down as they do
-	// sandboxed ones.
-	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
-		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
-	install := func() (uintptr, unix.Errno) {
-		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
-		return fd, errno
-	}
-	fd, errno := install()
-	if errno == unix.EACCES {
-		// no_new_privs breaks sudo and setuid, so it is left unset for a user
-		// who is allowed to do without it.
-		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-			return 0, err
-		}
-		fd, errno = install()
-	}
-	if errno != 0 {
-		return 0, errno
-	}
-	return listener(fd), nil
+	return binary.Append(nil, binary.NativeEndian, code)
 }

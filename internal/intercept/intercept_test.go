@@ -29,7 +29,6 @@ const (
 var bin string
 
 func TestMain(m *testing.M) {
-	intercept.Init()
 	if name := filepath.Base(os.Args[0]); name == direct || name == attached {
 		os.Exit(intercept.Supervise(func() int { return supervise(name) }))
 	}

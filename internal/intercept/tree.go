@@ -12,7 +12,6 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"gsiw/internal/procmem"
 	"gsiw/internal/uapi"
 )
 
@@ -99,7 +98,7 @@ func Start(kernel uapi.Kernel, opts Options) (*Tree, error) {
 }
 
 func (t *Tree) start(kernel uapi.Kernel, opts Options) error {
-	command, socket, err := spawn(func(socket int) (args, env []string) { return launcherCommand(socket, opts), opts.Env })
+	command, socket, err := startLauncher(opts)
 	if err != nil {
 		return err
 	}
@@ -130,90 +129,6 @@ func (t *Tree) serve(socket int, kernel uapi.Kernel, opts Options) error {
 		t.server.close()
 		return &execError{opts.Args[0], unix.Errno(errno[0])}
 	}
-	return nil
-}
-
-// Probe takes the steps of Start that a machine may forbid, and runs nothing.
-func Probe() error {
-	runtime.LockOSThread() // as in Start
-	defer runtime.UnlockOSThread()
-	launcher, socket, err := spawn(func(socket int) (args, env []string) {
-		return launcherCommand(socket, Options{Args: []string{"/proc/self/exe"}}), nil
-	})
-	if err != nil {
-		return err
-	}
-	defer closeFD(socket)
-	// The launcher gets no further than its first trapped call.
-	l, err := receiveListener(socket)
-	if err == nil {
-		defer closeFD(int(l))
-		err = checkMemory(launcher.Pid)
-	}
-	_ = launcher.Kill()
-	_, _ = launcher.Wait()
-	return err
-}
-
-// spawn starts this executable again, and returns a socket whose other end the
-// child inherits. That end keeps its number, so as to disturb none of the
-// descriptors that the user means the command to inherit.
-func spawn(command func(socket int) (args, env []string)) (*os.Process, int, error) {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET, 0)
-	if err != nil {
-		return nil, 0, fmt.Errorf("create a socket pair: %w", err)
-	}
-	defer closeFD(ends[1])
-	unix.CloseOnExec(ends[0])
-	args, env := command(ends[1])
-	child, err := os.StartProcess("/proc/self/exe", args, &os.ProcAttr{Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
-	if err != nil {
-		closeFD(ends[0])
-		return nil, 0, fmt.Errorf("start another gsiwd process, which needs /proc to be mounted: %w", err)
-	}
-	return child, ends[0], nil
-}
-
-// readMessage fills b from a socket, and returns false if that has been closed.
-func readMessage(socket int, b []byte) bool {
-	for {
-		if n, err := unix.Read(socket, b); err != unix.EINTR {
-			return n == len(b)
-		}
-	}
-}
-
-func receiveListener(socket int) (listener, error) {
-	var errno [1]byte
-	control := make([]byte, unix.CmsgSpace(4))
-	n, size, _, _, err := unix.Recvmsg(socket, errno[:], control, unix.MSG_CMSG_CLOEXEC)
-	if err == nil && n == 1 && errno[0] != 0 {
-		return 0, filterObstacle(unix.Errno(errno[0]))
-	}
-	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
-		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			return listener(fds[0]), nil
-		}
-	}
-	return 0, errors.New("the launcher ended before it had installed the seccomp filter")
-}
-
-// checkMemory tries on the launcher all that will be needed of the programs.
-func checkMemory(pid int) error {
-	// Nothing is mapped at 0, so EFAULT is the sign of success.
-	if err := procmem.Peek(pid, 0, make([]byte, 1)); !errors.Is(err, unix.EFAULT) {
-		return memoryObstacle(fmt.Errorf("process_vm_readv: %w", err))
-	}
-	pidfd, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return memoryObstacle(fmt.Errorf("pidfd_open: %w", err))
-	}
-	closeFD(pidfd)
-	p, err := procmem.Open(pid, pid)
-	if err != nil {
-		return memoryObstacle(err)
-	}
-	p.Close()
 	return nil
 }
 

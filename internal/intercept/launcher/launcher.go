@@ -1,0 +1,141 @@
+// Package launcher is the process that installs the seccomp filter and then
+// becomes the command, since Go can run no code between fork and exec.
+//
+// It is the importing executable, started again with the arguments from Args.
+// It takes over in init, and imports little, so that it need not wait for the
+// initialisation of the rest, which takes longer than all that it does.
+package launcher
+
+import (
+	"encoding/hex"
+	"errors"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const name = "gsiwd-launcher"
+
+// Config is the launcher's job.
+type Config struct {
+	// Socket is an inherited descriptor. On it the launcher sends a zero byte
+	// with the listener. If it fails, before that or after, it sends the errno
+	// as one byte. Executing the command closes it.
+	Socket int
+	// Filter is an array of struct sock_filter.
+	Filter []byte
+	// Batch asks for SCHED_BATCH.
+	Batch   bool
+	Command []string
+}
+
+// Args returns the arguments, from the zeroth, that start a launcher.
+func (c Config) Args() []string {
+	return append([]string{name, strconv.Itoa(c.Socket), hex.EncodeToString(c.Filter), strconv.FormatBool(c.Batch)}, c.Command...)
+}
+
+func parse(args []string) (c Config, ok bool) {
+	if len(args) < 5 || args[0] != name {
+		return c, false
+	}
+	var errs [3]error
+	c.Socket, errs[0] = strconv.Atoi(args[1])
+	c.Filter, errs[1] = hex.DecodeString(args[2])
+	c.Batch, errs[2] = strconv.ParseBool(args[3])
+	c.Command = args[4:]
+	return c, errors.Join(errs[:]...) == nil
+}
+
+// The policy and the filter belong to a thread, and init stays on one.
+func init() {
+	if c, ok := parse(os.Args); ok {
+		unix.CloseOnExec(c.Socket)
+		_, _ = unix.Write(c.Socket, []byte{byte(errnoOf(c.launch()))})
+		os.Exit(1)
+	}
+}
+
+// launch returns only if it fails.
+func (c Config) launch() error {
+	if c.Batch {
+		scheduleAsBatch()
+	}
+	// In case the front and the supervisor are killed together.
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+		return err
+	}
+	listener, err := installFilter(c.Filter)
+	if err != nil {
+		return err
+	}
+	err = unix.Sendmsg(c.Socket, []byte{0}, unix.UnixRights(listener), nil, 0)
+	_ = unix.Close(listener) // or a trapped call could wait for ever on a dead supervisor
+	if err != nil {
+		return err
+	}
+	return Exec(c.Command)
+}
+
+// scheduleAsBatch keeps a program that has just been answered from preempting
+// the supervisor, and then spinning on a completion that it has yet to write.
+// A policy that the user chose is left alone.
+func scheduleAsBatch() {
+	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
+		_ = unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_BATCH, Nice: attr.Nice}, 0)
+	}
+}
+
+// installFilter returns the listener.
+func installFilter(filter []byte) (int, error) {
+	program := unix.SockFprog{
+		Len:    uint16(len(filter) / unix.SizeofSockFilter),
+		Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(filter))),
+	}
+	// Without WAIT_KILLABLE_RECV a signal could make a command run twice.
+	// Without SPEC_ALLOW some kernels would slow the programs down as they do
+	// sandboxed ones.
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
+		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
+	install := func() (uintptr, unix.Errno) {
+		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+		return fd, errno
+	}
+	fd, errno := install()
+	if errno == unix.EACCES {
+		// no_new_privs breaks sudo and setuid, so it is left unset for a user
+		// who is allowed to do without it.
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return 0, err
+		}
+		fd, errno = install()
+	}
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(fd), nil
+}
+
+// Exec replaces this process with a command, as execvp(3) does.
+func Exec(args []string) unix.Errno {
+	file, err := exec.LookPath(args[0])
+	if err == nil || errors.Is(err, exec.ErrDot) {
+		err = syscall.Exec(file, args, os.Environ())
+	}
+	if errors.Is(err, unix.ENOEXEC) { // a script with no #! line
+		err = syscall.Exec("/bin/sh", append([]string{"sh", file}, args[1:]...), os.Environ())
+	}
+	return errnoOf(err)
+}
+
+func errnoOf(err error) unix.Errno {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return errno
+	} else if errors.Is(err, exec.ErrNotFound) {
+		return unix.ENOENT
+	}
+	return unix.EACCES
+}
