@@ -17,29 +17,38 @@ type Device struct {
 	Name      string   `json:"name"`
 	Profile   string   `json:"profile"`
 	Transport string   `json:"transport"` // roce or iwarp
-	State     string   `json:"state"`     // running, resetting or removed
+	State     string   `json:"state"`     // running, resetting, removed or back
+	Up        bool     `json:"up"`        // programs can open it
+	Resets    uint64   `json:"resets"`    // and removals
 	Ports     []Port   `json:"ports"`
 	QPs       []QP     `json:"qps"`
 	Doorbells Recovery `json:"doorbells"`
 	Work      Work     `json:"work"`
-
-	// Counters only ever grow, even across a reset.
-	Counters map[string]uint64 `json:"counters"`
 }
 
-// Work counts the work requests of a device.
+// Work counts the work requests of a device, signalled or not, across its resets.
 type Work struct {
-	Sends     uint64 `json:"sends"`     // taken from send queues
-	Receives  uint64 `json:"receives"`  // used by arriving messages
-	Succeeded uint64 `json:"succeeded"` // completions
-	Failed    uint64 `json:"failed"`    // completions, flushes included
+	Sends     uint64 `json:"sends"`    // taken from send queues
+	Receives  uint64 `json:"receives"` // filled by a message
+	Succeeded uint64 `json:"succeeded"`
+	Failed    uint64 `json:"failed"`
+	Flushed   uint64 `json:"flushed"`
 }
 
 // Port is one port of a device.
 type Port struct {
-	Number int      `json:"number"`
-	Active bool     `json:"active"`
-	GIDs   []string `json:"gids"` // by index; empty where there is none
+	Number int   `json:"number"`
+	Active bool  `json:"active"`
+	GIDs   []GID `json:"gids"`
+
+	// Counters have the names that sysfs gives them.
+	Counters map[string]uint64 `json:"counters"`
+}
+
+// GID is an entry of a port's address table.
+type GID struct {
+	Index int    `json:"index"`
+	Addr  string `json:"addr"`
 }
 
 // QP is a queue pair.
@@ -53,10 +62,13 @@ type QP struct {
 	PeerQPN uint32 `json:"peer_qpn,omitempty"`
 	Send    Queue  `json:"sq"`
 	Recv    Queue  `json:"rq"`
+	SRQ     uint32 `json:"srq,omitempty"` // if there is one, Recv describes it
 }
 
 // Queue says how full a work queue is.
 type Queue struct {
+	// Outstanding counts sends that the device has taken and not completed, or
+	// receives that are posted. It is -1 if the provider's format does not tell.
 	Outstanding int `json:"outstanding"`
 	Size        int `json:"size"`
 }
@@ -71,8 +83,8 @@ type Recovery struct {
 
 // Doorbell is one entry of a recovery table.
 type Doorbell struct {
-	Kind  string `json:"kind"`  // sq, rq, srq or cq
-	Queue uint32 `json:"queue"` // the number of the QP, SRQ or CQ
+	Kind  string `json:"kind"`  // sq, rq or cq
+	Queue uint32 `json:"queue"` // the number of the QP or CQ
 	Value uint64 `json:"value"` // what a replay would write
 }
 
@@ -82,5 +94,6 @@ type Rule struct {
 	Text    string `json:"rule"`
 	Matched uint64 `json:"matched"` // events that met its selectors
 	Fired   uint64 `json:"fired"`
-	Spent   bool   `json:"spent"` // it will not fire again
+	Spent   bool   `json:"spent"`             // it will not fire again
+	Cleared bool   `json:"cleared,omitempty"` // only a report lists such rules
 }

@@ -82,6 +82,15 @@ func (q *QP) SetCounters(c *Counters) { q.cfg.Counters = c }
 // Answering reports whether the QP owes its peer a response.
 func (q *QP) Answering() bool { return len(q.resp.queue) > 0 }
 
+// PostedReceives returns how many receives are posted and not fetched, or -1
+// if the ring cannot tell.
+func (q *QP) PostedReceives() int {
+	if ring, ok := q.cfg.RQ.(SharedQueue); ok {
+		return ring.Len()
+	}
+	return -1
+}
+
 // Doorbell tells the QP that send requests have been posted.
 func (q *QP) Doorbell() {
 	q.sq.rung = true

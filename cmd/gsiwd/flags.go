@@ -14,12 +14,14 @@ import (
 
 // daemonFlags are the flags of every command that makes devices.
 type daemonFlags struct {
+	faultFlags
 	devices []string
 	pcap    string
 	verbose bool
 }
 
 func (f *daemonFlags) register(cmd *cobra.Command) {
+	f.faultFlags.register(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.devices, "device", nil,
 		"add a device: `SPEC` is PROFILE[,key=value]..., where PROFILE is one of "+strings.Join(spec.Profiles(), ", ")+" (default one rxe)")
@@ -28,10 +30,13 @@ func (f *daemonFlags) register(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("device", cobra.FixedCompletions(spec.Profiles(), cobra.ShellCompDirectiveNoFileComp))
 }
 
-// options checks the flags. It opens nothing.
+// options checks the flags, and reads the config file.
 func (f *daemonFlags) options() (daemon.Options, error) {
-	devices, err := spec.ParseAll(f.devices)
-	return daemon.Options{Devices: devices, Pcap: f.pcap, Log: f.logger()}, err
+	if err := f.load(); err != nil {
+		return daemon.Options{}, err
+	}
+	devices, err := spec.ParseAll(append(texts(f.file.Devices), f.devices...))
+	return daemon.Options{Devices: devices, Pcap: f.pcap, Seed: f.file.Seed.Value, Log: f.logger()}, err
 }
 
 // logger returns a logger whose lines sit well among those of COMMAND.

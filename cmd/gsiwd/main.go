@@ -39,6 +39,8 @@ func finish(err error) int {
 // say prints a line on standard error, which gsiwd shares with COMMAND.
 func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "gsiwd: "+format+"\n", args...) }
 
+func warn(format string, args ...any) { say("warning: "+format, args...) }
+
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "gsiwd",
@@ -53,6 +55,11 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(badFlag)
 	root.AddCommand(
 		newRunCommand(),
+		newServeCommand(),
+		newInjectCommand(),
+		newClearCommand(),
+		newStatusCommand(),
+		newSweepCommand(),
 		newDoctorCommand(),
 		newExplainCommand(),
 	)

@@ -3,9 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"gsiw/internal/ctlproto"
 	"gsiw/internal/daemon"
 	"gsiw/internal/doctor"
 	"gsiw/internal/intercept"
@@ -17,6 +21,7 @@ const problemsShown = 5
 type runFlags struct {
 	daemonFlags
 	keepScheduler, restartSyscalls bool
+	attach                         string
 }
 
 func (f *runFlags) register(cmd *cobra.Command) {
@@ -36,12 +41,14 @@ func newRunCommand() *cobra.Command {
 			"It exits with COMMAND's status: 125 means a failure of its own, and 126 and 127\n" +
 			"that COMMAND could not be run or found.",
 		Example: "  gsiwd run -- ibv_devinfo\n" +
+			"  gsiwd run --fault reset,after=100 --strict -- ./app\n" +
 			"  gsiwd run --device siw --pcap out.pcapng -- make test\n" +
 			"  gsiwd run --device rxe,mtu=1024,max_qp=16,without=srq+atomics -- ./app",
 		Args: needCommand,
 		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args) },
 	}
 	flags.register(cmd)
+	cmd.Flags().StringVar(&flags.attach, "attach", "", "use the devices of the gsiwd serve at `SOCKET`")
 	return cmd
 }
 
@@ -53,10 +60,6 @@ func needCommand(cmd *cobra.Command, args []string) error {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, args []string) error {
-	opts, err := f.options()
-	if err != nil {
-		return err
-	}
 	if intercept.Nested() {
 		if cmd.Flags().NFlag() > 0 {
 			return errors.New("this is inside another gsiwd run, and Linux allows only one: give the flags to the outer one")
@@ -64,12 +67,28 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		say("this is inside another gsiwd run, so %s gets the devices of that one", args[0])
 		return intercept.Exec(args)
 	}
-	return exitStatus(intercept.Supervise(func() int { return finish(f.supervise(opts, args)) }))
+	return exitStatus(intercept.Supervise(func() int { return finish(f.start(cmd, args)) }))
+}
+
+// start runs in the supervisor alone, since a config file may be a pipe.
+func (f *runFlags) start(cmd *cobra.Command, args []string) error {
+	opts, err := f.options()
+	if err != nil {
+		return err
+	}
+	command := intercept.Options{Args: args, KeepScheduler: f.keepScheduler, RestartAll: f.restartSyscalls, Log: opts.Log}
+	if !cmd.Flags().Changed("attach") {
+		return f.supervise(opts, command)
+	}
+	if err := f.checkAttach(cmd.Flags()); err != nil {
+		return err
+	}
+	return f.superviseAttached(command)
 }
 
 // supervise serves the command until it, and all that it left behind, has ended.
-func (f *runFlags) supervise(opts daemon.Options, args []string) (err error) {
-	for _, advice := range doctor.MissingProviders(opts.Devices, args[0]) {
+func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) (err error) {
+	for _, advice := range doctor.MissingProviders(opts.Devices, command.Args[0]) {
 		say("%s", advice)
 	}
 	d, err := daemon.New(opts)
@@ -77,10 +96,22 @@ func (f *runFlags) supervise(opts daemon.Options, args []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.Close()) }()
+	socket, err := d.Listen("")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, socket.Close()) }()
+	if err := f.inject(d); err != nil {
+		return err
+	}
+	report, err := createOutput(f.report)
+	if err != nil {
+		return err
+	}
+	f.saySeed(texts(f.file.Faults)...)
 
-	tree, err := intercept.Start(d, intercept.Options{
-		Args: args, KeepScheduler: f.keepScheduler, RestartAll: f.restartSyscalls, Log: opts.Log,
-	})
+	command.Env = withSocket(socket.Path)
+	tree, err := intercept.Start(d, command)
 	if err != nil {
 		return err
 	}
@@ -90,9 +121,24 @@ func (f *runFlags) supervise(opts daemon.Options, args []string) (err error) {
 	}
 	// The user's shell may go on now, and read the capture. Close reports a failure.
 	_ = d.Flush()
-	tree.Detach(status)
+	tree.Detach(withFailure(status, f.account(d.Report(), report)))
 	tree.WaitAll()
 	return nil
+}
+
+// withSocket returns the environment in which inject, clear and status find the daemon.
+func withSocket(path string) []string {
+	prefix := ctlproto.SocketVariable + "="
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, prefix) })
+	return append(env, prefix+path)
+}
+
+// withFailure prints err, if any, and has it fail a command that succeeded.
+func withFailure(status intercept.Status, err error) intercept.Status {
+	if code := finish(err); status.Code == 0 {
+		status.Code = code
+	}
+	return status
 }
 
 func sayProblems(problems []daemon.Problem) {

@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"gsiw/control"
 	"gsiw/internal/capture"
 	"gsiw/internal/cm"
 	"gsiw/internal/netdev"
@@ -36,7 +37,7 @@ type Options struct {
 
 // Daemon is a group of devices. It implements uapi.Kernel.
 type Daemon struct {
-	// Fabric runs the devices. Its lock also guards tree and problems.
+	// Fabric runs the devices. Its lock also guards tree, problems and cleared.
 	Fabric *nic.Fabric
 
 	log      *zap.Logger
@@ -46,6 +47,7 @@ type Daemon struct {
 	tree     *sysfs.Tree
 	capture  *capture.Writer
 	problems problemLog
+	cleared  []control.Rule // the latest, for the report
 
 	host      atomic.Pointer[netdev.Host]
 	watcher   *netdev.Watcher

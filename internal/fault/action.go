@@ -70,6 +70,14 @@ var actions = [...]struct {
 	Disconnect:       {"disconnect", LevelPacket, packetKeys},
 }
 
+// Actions returns the names of the actions.
+func Actions() (names []string) {
+	for _, info := range actions {
+		names = append(names, info.name)
+	}
+	return names
+}
+
 func (a Action) String() string { return actions[a].name }
 
 // Level returns the kind of event that the action applies to.

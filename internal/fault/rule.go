@@ -112,14 +112,12 @@ func parse(text string) (Rule, error) {
 var requiredKeys = map[Action]string{Event: "type", VerbError: "verb", Delay: "by"}
 
 func parseAction(word string) (Action, error) {
-	var names []string
 	for a, info := range actions {
 		if fold(word) == fold(info.name) {
 			return Action(a), nil
 		}
-		names = append(names, info.name)
 	}
-	return 0, choiceError("action", word, names)
+	return 0, choiceError("action", word, Actions())
 }
 
 func (r *Rule) fillDefaults() {

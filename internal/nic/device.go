@@ -43,6 +43,7 @@ type Device struct {
 // Stats count a device's work requests.
 type Stats struct {
 	SendRequests uint64 // taken from send queues
+	Received     uint64 // receives that succeeded
 	Succeeded    uint64 // sends and receives, signalled or not
 	Failed       uint64
 	Flushed      uint64

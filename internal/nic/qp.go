@@ -157,6 +157,10 @@ func (q *QP) Query() verbs.QPAttr { return q.core.Query() }
 // Outstanding returns how many send requests the device has taken and not completed.
 func (q *QP) Outstanding() int { return q.core.Outstanding() }
 
+// PostedReceives returns how many receives wait in the QP's queue or its SRQ,
+// or -1 if the ring cannot tell.
+func (q *QP) PostedReceives() int { return q.core.PostedReceives() }
+
 // SQDoorbell returns the doorbell to ring after posting send requests. Its
 // value matters only to a SendQueue that is a Latch.
 func (q *QP) SQDoorbell() *reset.Doorbell { return q.sq }

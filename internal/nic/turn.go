@@ -125,6 +125,9 @@ func (q qpHost) Completed(c *verbs.Completion) {
 	switch {
 	case c.Status == verbs.Success:
 		stats.Succeeded++
+		if c.Recv {
+			stats.Received++
+		}
 	case c.Failure == nil:
 		stats.Flushed++
 		q.fabric().watch.hurry()

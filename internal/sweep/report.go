@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"gsiw/control"
 )
 
 // shownLines is how much of a run's output the text report quotes.
@@ -18,6 +20,8 @@ type Report struct {
 	Command string   `json:"command"`
 	Results []Result `json:"results"`
 	LeftOut uint64   `json:"left_out"` // fault points that were not tried
+
+	Clean *control.Status `json:"-"` // at the end of the clean run
 }
 
 // Findings returns the crashes and hangs.

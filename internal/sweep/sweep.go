@@ -118,7 +118,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	running.Wait()
 	results = slices.DeleteFunc(results, func(r Result) bool { return r.Outcome == "" })
 	return &Report{
-		Version: 1, Command: shellLine(s.Command), Results: results,
+		Version: 1, Command: shellLine(s.Command), Results: results, Clean: clean.report,
 		LeftOut: leftOut + uint64(len(rules)-len(results)),
 	}, context.Cause(ctx)
 }

@@ -1,0 +1,111 @@
+package daemon
+
+import (
+	"cmp"
+	"slices"
+
+	"gsiw/control"
+	"gsiw/internal/fault"
+	"gsiw/internal/nic"
+	"gsiw/verbs"
+)
+
+// Status returns the state of the devices and rules. Its lists are never nil,
+// so that a reader of the JSON need not expect null.
+func (d *Daemon) Status() *control.Status {
+	d.Fabric.Lock()
+	defer d.Fabric.Unlock()
+	return d.status()
+}
+
+func (d *Daemon) status() *control.Status {
+	s := &control.Status{Version: 1, Seed: d.Fabric.Faults().Seed(), Rules: d.rules(), Verbs: map[string]uint64{}}
+	for _, dev := range d.Fabric.Devices() {
+		s.Devices = append(s.Devices, deviceStatus(dev))
+	}
+	for verb, calls := range d.Fabric.VerbCounts() {
+		if verb != 0 && calls != 0 {
+			s.Verbs[fault.Verb(verb).String()] = calls
+		}
+	}
+	return s
+}
+
+// Report is Status, with the rules that have been cleared as well.
+func (d *Daemon) Report() *control.Status {
+	d.Fabric.Lock()
+	defer d.Fabric.Unlock()
+	s := d.status()
+	s.Rules = append(s.Rules, d.cleared...)
+	slices.SortFunc(s.Rules, func(a, b control.Rule) int { return cmp.Compare(a.ID, b.ID) })
+	return s
+}
+
+func (d *Daemon) rules() []control.Rule {
+	rules := []control.Rule{}
+	for _, a := range d.Fabric.Faults().Rules() {
+		rules = append(rules, control.Rule{
+			ID: uint64(a.ID), Text: a.String(), Matched: a.Matched, Fired: a.Fired, Spent: a.Spent(d.Fabric.Now()),
+		})
+	}
+	return rules
+}
+
+func deviceStatus(dev *nic.Device) control.Device {
+	stats, table := dev.Stats(), dev.Doorbells()
+	s := control.Device{
+		Name: dev.Name(), Profile: dev.Profile(), Transport: dev.Model().Transport.String(),
+		State: dev.Phase().String(), Up: dev.Up(), Resets: dev.Resets(), QPs: []control.QP{},
+		Work: control.Work{
+			Sends: stats.SendRequests, Receives: stats.Received,
+			Succeeded: stats.Succeeded, Failed: stats.Failed, Flushed: stats.Flushed,
+		},
+		Doorbells: control.Recovery{
+			Dropping: table.Overflowing(), Dropped: table.Dropped, Replayed: table.Replayed, Table: []control.Doorbell{},
+		},
+	}
+	for _, p := range dev.Ports() {
+		s.Ports = append(s.Ports, portStatus(p))
+	}
+	for _, c := range dev.Contexts() {
+		for _, q := range c.QPs() {
+			s.QPs = append(s.QPs, qpStatus(q))
+		}
+	}
+	slices.SortFunc(s.QPs, func(a, b control.QP) int { return cmp.Compare(a.Order, b.Order) })
+	for _, e := range table.Entries() {
+		s.Doorbells.Table = append(s.Doorbells.Table, control.Doorbell{Kind: e.Kind.String(), Queue: e.Queue, Value: e.Value()})
+	}
+	return s
+}
+
+func portStatus(p *nic.Port) control.Port {
+	described := describePort(p)
+	s := control.Port{Number: int(p.Num()), Active: described.Up, GIDs: []control.GID{}, Counters: map[string]uint64{}}
+	for i, gid := range described.GIDs {
+		if gid != (verbs.GID{}) {
+			s.GIDs = append(s.GIDs, control.GID{Index: i, Addr: gid.String()})
+		}
+	}
+	for _, c := range slices.Concat(described.Counters, described.HWCounters) {
+		s.Counters[c.Name] = c.Value
+	}
+	return s
+}
+
+func qpStatus(q *nic.QP) control.QP {
+	cfg := q.Config()
+	s := control.QP{
+		Order: q.Order(), QPN: uint32(q.Num()), PID: q.Context().PID(),
+		Type: cfg.Type.String(), State: q.State().String(), PeerQPN: uint32(q.Query().DestQPN),
+		Send: control.Queue{Outstanding: q.Outstanding(), Size: int(cfg.Cap.MaxSendWR)},
+		Recv: control.Queue{Outstanding: q.PostedReceives(), Size: int(cfg.Cap.MaxRecvWR)},
+	}
+	if cfg.SRQ != nil {
+		s.Recv.Size, s.SRQ = int(cfg.SRQ.Attr().MaxWR), cfg.SRQ.Num()
+	}
+	if q.Peer().IsValid() {
+		s.Peer = q.Peer().String()
+	}
+	return s
+}
