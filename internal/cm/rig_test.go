@@ -175,10 +175,15 @@ func (r *rig) connect(step time.Duration) (client, server *party) {
 	return client, server
 }
 
-// checkAtRest destroys every id, and checks that nothing is left in the end.
+// checkAtRest destroys every id and QP, and checks that nothing is left in the end.
 func (r *rig) checkAtRest() {
 	r.Helper()
 	r.m.Close()
+	for _, dev := range r.Devices() {
+		for _, ctx := range dev.Contexts() {
+			ctx.Close()
+		}
+	}
 	r.Advance(time.Hour)
 	m := r.m
 	if left := []int{len(m.ports), len(m.conns), len(m.byPeerID), len(m.byPeerQP), len(m.streamPorts)}; slices.Max(left) > 0 {
