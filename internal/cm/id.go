@@ -67,14 +67,16 @@ type ID struct {
 	qpn     verbs.QPN
 	conn    connection
 
+	passive   bool // it came from a connect request
+	native    bool // it is bound to AF_IB
 	holdsPort bool
 	streams   []*streamPort // on which a listener takes iWARP connections
 
-	tos                   uint8
-	reuseAddr             bool
-	afOnly, afOnlySet     bool
-	ackTimeout            mad.Timeout
-	ackTimeoutSet, native bool
+	tos               uint8
+	reuseAddr         bool
+	afOnly, afOnlySet bool
+	ackTimeout        mad.Timeout
+	ackTimeoutSet     bool
 }
 
 // SetHandler says who receives the id's events.
@@ -107,7 +109,11 @@ func (id *ID) raise(e Event) {
 	case AddrError:
 		id.m.fabric.Refused(id.Call(fault.VerbResolveAddr), e.Err())
 	case ConnectError, Unreachable, Rejected:
-		id.m.fabric.Refused(id.Call(fault.VerbConnect), e.Err())
+		verb := fault.VerbConnect
+		if id.passive {
+			verb = fault.VerbAccept
+		}
+		id.m.fabric.Refused(id.Call(verb), e.Err())
 	}
 	if id.handler != nil {
 		id.handler.Event(e)

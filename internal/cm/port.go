@@ -189,7 +189,7 @@ func (id *ID) offer(route Route, conn connection, e Event) (*ID, bool) {
 		return nil, false
 	}
 	route.Src, route.Dst = route.scoped(route.Src), route.scoped(route.Dst)
-	child.route, child.state, e.Type = route, StateConnect, ConnectRequest
+	child.route, child.state, child.passive, e.Type = route, StateConnect, true, ConnectRequest
 	if !id.handler.Request(child, e) {
 		child.Destroy()
 		return nil, false

@@ -1,0 +1,114 @@
+package tests
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"gsiw/tests/internal/harness"
+)
+
+var cmProfiles = []string{"rxe", "siw"}
+
+func TestCMPrograms(t *testing.T) {
+	t.Parallel()
+	programs := []struct {
+		name, server, client, want string
+		datagram                   bool
+	}{
+		{"rping", "rping -s -a {self} -C 5 -V", "rping -c -a {server} -C 5 -V -v", "rdma-ping-4", false},
+		{"ucmatose", "ucmatose -b {self} -c 4", "ucmatose -b {self} -s {server} -c 4", "return status 0", false},
+		{"rdma_client", "rdma_server", "rdma_client -s {server}", "rdma_client: end 0", false},
+		{"rstream", "rstream -b {self} -T v -T b -S 70000 -C 4 -I 2", "rstream -s {server} -T v -T b -S 70000 -C 4 -I 2", "custom", false},
+		{"ib_write_bw", "ib_write_bw -R -d {dev} -F -n 20", "ib_write_bw -R -d {dev} -F -n 20 {server}", "65536", false},
+		{"udaddy", "udaddy -b {self}", "udaddy -b {self} -s {server}", "return status 0", true},
+	}
+	for _, profile := range cmProfiles {
+		for _, topology := range []harness.Topology{harness.OneDevice, harness.TwoDaemons} {
+			t.Run(profile+"/"+string(topology), func(t *testing.T) {
+				t.Parallel()
+				pair := harness.NewPair(t, topology, profile)
+				for _, p := range programs {
+					if !p.datagram || profile == "rxe" {
+						_, client := pair.Talk(p.server, p.client)
+						client.Contains(p.want)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestCMMulticast(t *testing.T) {
+	t.Parallel()
+	for _, topology := range []harness.Topology{harness.TwoDevices, harness.TwoDaemons} {
+		t.Run(string(topology), func(t *testing.T) {
+			t.Parallel()
+			pair := harness.NewPair(t, topology, "rxe")
+			const mckey = "stdbuf -oL mckey -m 239.1.2.3 -b {self}"
+			receiver := pair.Server.Start(pair.Expand(pair.Server, mckey)...).AwaitOutput("joined dgid")
+			pair.Client.Run(pair.Expand(pair.Client, mckey+" -s")...).OK()
+			receiver.Wait().OK().Contains("data transfers complete")
+		})
+	}
+}
+
+func TestCMCases(t *testing.T) {
+	t.Parallel()
+	cases := strings.Fields(`binding addresses private_data rejection unreachable client_disconnects server_disconnects
+		both_disconnect own_qp rnr_retry nonblocking backlog migrate options signals cancellation removal churn`)
+	for _, profile := range cmProfiles {
+		for _, name := range cases {
+			if name == "rnr_retry" && profile == "siw" {
+				continue // iWARP has no RNR
+			}
+			t.Run(profile+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				harness.New(t).Run("--device "+profile, "env", "CM_COUNT=100", harness.C(t, "cm"), name, harness.MainAddr).OK()
+			})
+		}
+	}
+}
+
+// captureRping returns a sandbox whose cm.pcap holds a short rping.
+func captureRping(t *testing.T, topology harness.Topology, profile string) *harness.Sandbox {
+	pair := harness.NewPair(t, topology, profile, "--pcap", "cm.pcap")
+	pair.Talk("rping -s -a {self} -C 2 -V", "rping -c -a {server} -C 2 -V")
+	pair.Client.Stop().OK()
+	if bad := pair.Tshark("cm.pcap", "_ws.malformed || tcp.analysis.lost_segment || tcp.analysis.retransmission"); len(bad) > 0 {
+		t.Errorf("tshark finds fault with %q", bad)
+	}
+	return pair.Sandbox
+}
+
+func TestCMCaptureOfRoCE(t *testing.T) {
+	t.Parallel()
+	s := captureRping(t, harness.TwoDevices, "rxe")
+	got := slices.Compact(slices.Sorted(slices.Values(s.Tshark("cm.pcap", "infiniband.mad", "infiniband.mad.attributeid"))))
+	for _, want := range []string{"0x0010", "0x0013", "0x0014", "0x0015"} { // REQ, REP, RTU, DREQ
+		if !slices.Contains(got, want) {
+			t.Errorf("the capture has the MADs %v, and not %s", got, want)
+		}
+	}
+	if port := s.Tshark("cm.pcap", "infiniband.cm.req", "infiniband.cm.req.serviceid.dport"); len(port) == 0 || port[0] != "0x1c06" {
+		t.Errorf("the REQ is for port %q, not rping's 7174", port)
+	}
+}
+
+func TestCMCaptureOfIWARP(t *testing.T) {
+	t.Parallel()
+	for _, topology := range []harness.Topology{harness.TwoDevices, harness.TwoDaemons} {
+		t.Run(string(topology), func(t *testing.T) {
+			t.Parallel()
+			s := captureRping(t, topology, "siw")
+			frames := s.Tshark("cm.pcap", "iwarp_mpa.req || iwarp_mpa.rep", "iwarp_mpa.rev", "iwarp_mpa.crc_flag")
+			if len(frames) != 2 || frames[0] != frames[1] || frames[0] != "2\t1" && frames[0] != "2\tTrue" {
+				t.Errorf("the MPA frames have revisions and CRC flags %q", frames)
+			}
+			decoded := s.Exec("tshark", "-r", "cm.pcap", "-O", "iwarp_mpa").OK().Lacks("Bad CRC32")
+			if good := strings.Count(decoded.Stdout, "Good CRC32"); good < 14 {
+				t.Errorf("%d FPDUs have a good CRC, but two pings take 14", good)
+			}
+		})
+	}
+}
