@@ -13,15 +13,17 @@ var cmProfiles = []string{"rxe", "siw"}
 func TestCMPrograms(t *testing.T) {
 	t.Parallel()
 	programs := []struct {
-		name, server, client, want string
-		datagram                   bool
+		server, client, want string
+		datagram             bool
 	}{
-		{"rping", "rping -s -a {self} -C 5 -V", "rping -c -a {server} -C 5 -V -v", "rdma-ping-4", false},
-		{"ucmatose", "ucmatose -b {self} -c 4", "ucmatose -b {self} -s {server} -c 4", "return status 0", false},
-		{"rdma_client", "rdma_server", "rdma_client -s {server}", "rdma_client: end 0", false},
-		{"rstream", "rstream -b {self} -T v -T b -S 70000 -C 4 -I 2", "rstream -s {server} -T v -T b -S 70000 -C 4 -I 2", "custom", false},
-		{"ib_write_bw", "ib_write_bw -R -d {dev} -F -n 20", "ib_write_bw -R -d {dev} -F -n 20 {server}", "65536", false},
-		{"udaddy", "udaddy -b {self}", "udaddy -b {self} -s {server}", "return status 0", true},
+		{"rping -s -a {self} -C 5 -V", "rping -c -a {server} -C 5 -V -v", "rdma-ping-4", false},
+		{"ucmatose -b {self} -c 4", "ucmatose -b {self} -s {server} -c 4", "return status 0", false},
+		{"rdma_server", "rdma_client -s {server}", "rdma_client: end 0", false},
+		{"rstream -b {self} -T v -T b -S 70000 -C 4 -I 2", "rstream -s {server} -T v -T b -S 70000 -C 4 -I 2", "custom", false},
+		{"ib_write_bw -R -d {dev} -F -n 20", "ib_write_bw -R -d {dev} -F -n 20 {server}", "65536", false},
+		{"ib_read_lat -R -d {dev} -F -n 20", "ib_read_lat -R -d {dev} -F -n 20 {server}", "t_typical", false},
+		{"ib_send_bw -R -d {dev} -F -n 20", "ib_send_bw -R -d {dev} -F -n 20 {server}", "65536", false},
+		{"udaddy -b {self}", "udaddy -b {self} -s {server}", "return status 0", true},
 	}
 	for _, profile := range cmProfiles {
 		for _, topology := range []harness.Topology{harness.OneDevice, harness.TwoDaemons} {
@@ -36,6 +38,21 @@ func TestCMPrograms(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestCMOverIPv6(t *testing.T) {
+	t.Parallel()
+	for _, profile := range cmProfiles {
+		t.Run(profile, func(t *testing.T) {
+			t.Parallel()
+			s := harness.New(t)
+			s.Admin("ip", "addr", "add", "2001:db8::2/128", "dev", "lo", "nodad")
+			s.Admin("ip", "addr", "add", "2001:db8::3/128", "dev", "lo", "nodad")
+			server := s.Host("--device "+profile+",listen=2001:db8::2").Start("rping", "-s", "-a", "::", "-C", "3", "-V").AwaitListening()
+			s.Run("--device "+profile+",listen=2001:db8::3", "rping", "-c", "-a", "2001:db8::2", "-C", "3", "-V", "-v").OK().Contains("rdma-ping-2")
+			server.Wait().OK()
+		})
 	}
 }
 
