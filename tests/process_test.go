@@ -113,6 +113,17 @@ func TestKillingRunEndsEverything(t *testing.T) {
 	awaitGone(s, supervisor)
 }
 
+func TestDaemonDeathEndsAttachedSpinner(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	daemon := s.Start("gsiwd", "serve", "--socket", "sock").AwaitOutput("ready")
+	run, _, _ := spinner(t, s, "--attach", "sock")
+	daemon.Signal(syscall.SIGKILL)
+	if result := run.Wait().Contains("still holds a device"); result.Status == 0 {
+		t.Error("the run succeeded without its daemon")
+	}
+}
+
 func TestNestedRun(t *testing.T) {
 	t.Parallel()
 	harness.New(t).Run("--device siw", "gsiwd", "run", "--", "ibv_devices").OK().Contains("siw0")
