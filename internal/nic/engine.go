@@ -84,49 +84,6 @@ func (f *Fabric) poll() (found bool) {
 	return found
 }
 
-// The period of an errorWatch doubles for as long as it finds nothing.
-const (
-	minWatchPeriod = 500 * time.Microsecond
-	maxWatchPeriod = 50 * time.Millisecond
-)
-
-// errorWatch gives turns to QPs in error, whose new receives ring no doorbell.
-type errorWatch struct {
-	qps    map[*QP]struct{}
-	timer  *Timer
-	period time.Duration
-}
-
-func (w *errorWatch) init(f *Fabric) {
-	w.qps = map[*QP]struct{}{}
-	w.timer = f.NewTimer(w.look)
-}
-
-func (w *errorWatch) set(q *QP, watched bool) {
-	if q.watched = watched; !watched {
-		delete(w.qps, q)
-		return
-	}
-	w.qps[q] = struct{}{}
-	w.hurry()
-}
-
-// hurry looks again soon, as a program that has just had a flush may post more.
-func (w *errorWatch) hurry() {
-	w.period = minWatchPeriod
-	w.timer.setBy(*w.timer.now + w.period)
-}
-
-func (w *errorWatch) look() {
-	for _, q := range inOrder(w.qps) {
-		q.wake()
-	}
-	if len(w.qps) > 0 {
-		w.period = min(2*w.period, maxWatchPeriod)
-		w.timer.Set(w.period)
-	}
-}
-
 // inOrder returns a set of QPs in their order of creation.
 func inOrder(qps map[*QP]struct{}) []*QP {
 	return slices.SortedFunc(maps.Keys(qps), func(a, b *QP) int { return cmp.Compare(a.order, b.order) })

@@ -63,7 +63,6 @@ type Fabric struct {
 	ready    fifo[*QP]
 	urgent   fifo[*QP] // they have just received, and so owe an answer
 	deferred fifo[func()]
-	watch    errorWatch
 	pollers  map[Poller]struct{}
 	pacers   map[verbs.GID]*pacer
 
@@ -80,7 +79,6 @@ func New(opts Options) (*Fabric, error) {
 		pollers: map[Poller]struct{}{},
 		pacers:  map[verbs.GID]*pacer{},
 	}
-	f.watch.init(f)
 	f.faults.init(f, fault.NewSet(opts.Seed))
 	if !opts.Virtual {
 		var err error

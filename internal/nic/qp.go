@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"gsiw/qp"
 	"gsiw/reset"
@@ -45,7 +46,7 @@ type QP struct {
 
 	// Scheduling.
 	ready, urgent bool // which of the engine's queues it is in
-	watched       bool
+	watchPeriod   time.Duration
 	destroyed     bool
 	timer         *Timer
 	share         share   // of the window to a remote peer
@@ -182,7 +183,7 @@ func (q *QP) deliverRQ(value uint64, replay bool) {
 	if q.rqLatch != nil {
 		q.rqLatch.Latch(value, replay)
 	}
-	if q.watched {
+	if q.core.Watching() {
 		q.wake()
 	}
 }
@@ -275,7 +276,6 @@ func (q *QP) destroy() {
 	q.core.Close()
 	q.timer.Stop()
 	q.share.leave()
-	q.fabric().watch.set(q, false)
 	q.fabric().faults.forget(q)
 	for _, w := range q.ctx.mws {
 		w.core.Disown(q.num)

@@ -2,9 +2,17 @@ package nic
 
 import (
 	"fmt"
+	"time"
 
 	"gsiw/qp"
 	"gsiw/verbs"
+)
+
+// A QP in error gets turns by the clock, since new receives ring no doorbell.
+// The period doubles for as long as it finds nothing to flush.
+const (
+	minWatchPeriod = 500 * time.Microsecond
+	maxWatchPeriod = 100 * time.Millisecond
 )
 
 // wake queues the QP for a turn.
@@ -72,14 +80,18 @@ func (q *QP) review() {
 	if deadline := q.core.Deadline(); deadline != 0 {
 		q.timer.setBy(deadline)
 	}
-	if watching := q.core.Watching(); watching != q.watched {
-		q.fabric().watch.set(q, watching)
+	if q.core.Watching() {
+		q.timer.setBy(q.fabric().now + max(q.watchPeriod, minWatchPeriod))
 	}
 	q.share.update()
 }
 
 func (q *QP) expire() {
 	q.core.Expire(q.fabric().now)
+	if q.core.Watching() {
+		q.watchPeriod = min(2*max(q.watchPeriod, minWatchPeriod), maxWatchPeriod)
+		q.wake()
+	}
 	q.review()
 }
 
@@ -102,6 +114,7 @@ func (q qpHost) Moved(from, to verbs.QPState, f *verbs.Failure) {
 	if q.cfg.Moved != nil {
 		q.cfg.Moved(to, f)
 	}
+	q.watchPeriod = 0
 	if to == verbs.StateReset {
 		q.closeStream()
 		q.sq.Forget()
@@ -130,7 +143,7 @@ func (q qpHost) Completed(c *verbs.Completion) {
 		}
 	case c.Failure == nil:
 		stats.Flushed++
-		q.fabric().watch.hurry()
+		q.watchPeriod = 0
 	default:
 		stats.Failed++
 		what := c.Opcode.String()
