@@ -91,13 +91,12 @@ func (d *Daemon) resources(dev *nic.Device) (r ibdev.Resources) {
 
 func addContext(r *ibdev.Resources, c *nic.Context) {
 	object := func(id uint32) ibdev.Object { return ibdev.Object{ID: id, PID: c.PID()} }
-	number := uint32(len(r.Contexts))
-	r.Contexts = append(r.Contexts, object(number))
+	r.Contexts = append(r.Contexts, object(c.Num()))
 	for _, pd := range c.PDs() {
-		r.PDs = append(r.PDs, ibdev.PD{Object: object(pd.Num()), Context: number, Users: pd.Users()})
+		r.PDs = append(r.PDs, ibdev.PD{Object: object(pd.Num()), Context: c.Num(), Users: pd.Users()})
 	}
 	for _, cq := range c.CQs() {
-		r.CQs = append(r.CQs, ibdev.CQ{Object: object(cq.Num()), Context: number, Entries: int(cq.Entries()), Users: cq.Users()})
+		r.CQs = append(r.CQs, ibdev.CQ{Object: object(cq.Num()), Context: c.Num(), Entries: int(cq.Entries()), Users: cq.Users()})
 	}
 	for _, mr := range c.MRs() {
 		r.MRs = append(r.MRs, ibdev.MR{Object: object(mr.Num()), PD: mr.PD().Num(), Key: mr.Key(), Length: mr.Layout().Length})

@@ -24,6 +24,7 @@ type ContextConfig struct {
 // Context owns the objects that one program has on a device.
 type Context struct {
 	dev      *Device
+	num      uint32
 	cfg      ContextConfig
 	registry *registry
 	dead     bool
@@ -44,10 +45,11 @@ func (d *Device) Open(cfg ContextConfig) (*Context, error) {
 		return nil, d.goneError()
 	}
 	c := &Context{
-		dev: d, cfg: cfg, registry: d.registry,
+		dev: d, num: d.opened, cfg: cfg, registry: d.registry,
 		pds: map[uint32]*PD{}, mrs: map[uint32]*MR{}, mws: map[uint32]*MW{}, cqs: map[uint32]*CQ{},
 		srqs: map[uint32]*SRQ{}, ahs: map[uint32]*AH{}, qps: map[*QP]struct{}{},
 	}
+	d.opened++
 	d.contexts = append(d.contexts, c)
 	return c, nil
 }
@@ -87,6 +89,9 @@ func byNumber[T any](objects map[uint32]T) []T {
 
 // Device returns the device that the context is on.
 func (c *Context) Device() *Device { return c.dev }
+
+// Num returns how many contexts the device had opened before this one.
+func (c *Context) Num() uint32 { return c.num }
 
 // PID returns the process that opened the context.
 func (c *Context) PID() int { return c.cfg.PID }

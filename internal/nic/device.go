@@ -32,6 +32,7 @@ type Device struct {
 	back     *Timer
 	registry *registry
 	contexts []*Context // dead ones too, until they close
+	opened   uint32
 
 	doorbells reset.Table
 	stats     Stats
