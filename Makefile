@@ -15,6 +15,8 @@ build:
 demo: build
 	@scripts/install-packages demo
 	bin/gsiwd run -- sh -c 'ibv_rc_pingpong -g 1 -c & sleep 1; ibv_rc_pingpong -g 1 -c localhost'
+	@echo "Again, and the device resets at the 100th send. Both sides should see their requests flushed:"
+	bin/gsiwd run --strict --fault reset,after=99 -- sh -c 'ibv_rc_pingpong -g 1 & sleep 1; ! ibv_rc_pingpong -g 1 localhost && ! wait $$!'
 
 deps:
 	@scripts/install-packages demo test test-full
