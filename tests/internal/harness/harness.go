@@ -55,7 +55,7 @@ func Main(m *testing.M) int {
 	var err error
 	if binDir, err = os.MkdirTemp("/tmp", "gsiw-test-"); err == nil {
 		defer func() { _ = os.RemoveAll(binDir) }()
-		err = os.Chmod(binDir, 0o755)
+		err = errors.Join(os.Chmod(binDir, 0o755), chooseNetwork())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

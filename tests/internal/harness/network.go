@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,13 +14,40 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"gsiw/internal/netdev"
 )
 
 // The interface that a sandbox's first private device borrows, and its address.
-const (
+// Without namespaces they are the machine's own, so a test that would use them
+// on a real socket calls [Sandbox.NeedNamespace] first.
+var (
 	MainInterface = "eth0"
 	MainAddr      = "198.51.100.1"
 )
+
+// haveNamespaces says whether sandboxes get networks of their own.
+var haveNamespaces bool
+
+const sandboxNamespaces = unix.CLONE_NEWNET | unix.CLONE_NEWNS
+
+// chooseNetwork tries to make namespaces, and otherwise settles for the real network.
+func chooseNetwork() error {
+	tried := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so that the thread ends here
+		tried <- unix.Unshare(sandboxNamespaces)
+	}()
+	if haveNamespaces = <-tried == nil; haveNamespaces {
+		return nil
+	}
+	host, err := netdev.Read()
+	MainInterface, MainAddr = host.Main().Name, "127.0.0.1"
+	if addr, ok := host.Main().IPv4(); ok {
+		MainAddr = addr.String()
+	}
+	return err
+}
 
 // realNetwork is taken in turns by tests that cannot have a namespace.
 var realNetwork struct {
@@ -43,9 +71,13 @@ func takeRealNetwork(t testing.TB) {
 
 func (s *Sandbox) isolate() {
 	s.t.Helper()
+	if !haveNamespaces {
+		takeRealNetwork(s.t)
+		return
+	}
 	s.Do(func() (err error) {
-		if unix.Unshare(unix.CLONE_NEWNET|unix.CLONE_NEWNS) != nil {
-			return nil
+		if err := unix.Unshare(sandboxNamespaces); err != nil {
+			return err
 		}
 		if s.network, err = os.Readlink("/proc/thread-self/ns/net"); err != nil {
 			return err
@@ -61,9 +93,6 @@ func (s *Sandbox) isolate() {
 		}
 		return addInterfaces()
 	})
-	if s.network == "" {
-		takeRealNetwork(s.t)
-	}
 }
 
 func addInterfaces() error {
@@ -82,10 +111,17 @@ func addInterfaces() error {
 	return netlink.AddrAdd(main, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(MainAddr), Mask: net.CIDRMask(24, 32)}})
 }
 
-func (s *Sandbox) needNamespace() {
+// NeedNamespace stops a test that must not run on the real network, if it has
+// no other. In CI that is a failure.
+func (s *Sandbox) NeedNamespace() {
 	s.t.Helper()
-	if s.network == "" {
-		s.t.Fatal("this test needs a network namespace: run it as root, or allow unprivileged user namespaces")
+	const why = "this test needs a network namespace: run it as root, or allow unprivileged user namespaces"
+	switch {
+	case haveNamespaces:
+	case os.Getenv("CI") != "":
+		s.t.Fatal(why)
+	default:
+		s.t.Skip(why)
 	}
 }
 
@@ -93,7 +129,7 @@ func (s *Sandbox) needNamespace() {
 // and has the given address, such as "203.0.113.1/24".
 func (s *Sandbox) Join(other *Sandbox, name, addr, otherAddr string) {
 	s.t.Helper()
-	s.needNamespace()
+	s.NeedNamespace()
 	var there *os.File
 	other.Do(func() (err error) {
 		there, err = os.Open("/proc/thread-self/ns/net")

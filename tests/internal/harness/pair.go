@@ -40,7 +40,7 @@ func NewPair(t testing.TB, topology Topology, spec string, flags ...string) *Pai
 	switch topology {
 	case OneDevice:
 		addr := MainAddr
-		if p.network == "" {
+		if !haveNamespaces {
 			addr = "127.0.0.1"
 		}
 		p.Server = endpoint(p.Host(device), 0, addr)

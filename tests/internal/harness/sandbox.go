@@ -148,7 +148,7 @@ func (s *Sandbox) Start(argv ...string) *Process {
 // network. It must succeed.
 func (s *Sandbox) Admin(argv ...string) Result {
 	s.t.Helper()
-	s.needNamespace()
+	s.NeedNamespace()
 	return s.start(argv, func(cmd *exec.Cmd) {
 		cmd.SysProcAttr.Credential = nil
 		cmd.SysProcAttr.AmbientCaps = adminCaps
