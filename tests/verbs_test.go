@@ -27,6 +27,7 @@ var verbsDevices = []struct {
 		"window_1":    "the provider has no windows",
 		"window_2":    "the provider has no windows",
 		"rereg":       "the provider has no rereg_mr",
+		"odp":         "Linux's siw has no on-demand paging",
 		"wr_api":      "the provider has no ibv_wr_* interface",
 		"extended_cq": "the provider has no extended CQs",
 		"resize_cq":   "the provider has no resize_cq",
@@ -68,5 +69,15 @@ func TestVerbs(t *testing.T) {
 				result.Matches(`^skip \w+ ` + word + `$`) // or the table is out of date
 			}
 		})
+	}
+}
+
+func TestVerbsWithoutTheIoctlInterface(t *testing.T) {
+	t.Parallel()
+	cases := []string{"send", "ud_and_its_reply", "arming_gives_one_event", "srq_resize", "srq_limit",
+		"overrun_ignored", "window_bounds", "on_demand_paging", "query_qp"}
+	result := harness.New(t).Run("", append([]string{verbsProgram(t), "-n"}, cases...)...).OK()
+	for _, name := range cases {
+		result.Contains("ok " + name + "\n")
 	}
 }

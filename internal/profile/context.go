@@ -141,6 +141,7 @@ type StateWatcher interface {
 }
 
 // Ringer is a QP whose send doorbell is a post_send command with no requests.
+// Before RTS that command fails, and the send queue is Reset.
 type Ringer interface {
 	// DoorbellValue returns what to record for such a doorbell.
 	DoorbellValue() uint64

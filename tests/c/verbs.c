@@ -1,14 +1,18 @@
 /*
  * Checks the verbs of the first device, through its real provider.
  *
- *	verbs [-c] [-w WORD]... [CASE]...
+ *	verbs [-c] [-n] [-w WORD]... [CASE]...
  *
- * -c connects through rdma_cm, as iWARP must. -w leaves out each case that has
- * that name or that need. Every case runs in a process of its own, and gets one
- * line: "ok NAME", "skip NAME WORD" or "FAIL NAME WHY". The cases are in verbs/.
+ * -c connects through rdma_cm, as iWARP must. -n hides the ioctl interface, so
+ * that libibverbs falls back to write(). -w leaves out each case that has that
+ * name or that need. Every case runs in a process of its own, and gets one line:
+ * "ok NAME", "skip NAME WORD" or "FAIL NAME WHY". The cases are in verbs/.
  */
 #include "verbs/rig.h"
 
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 enum { MAX_CASES = 256 };
@@ -20,6 +24,23 @@ static struct test_case {
 static int num_cases;
 
 const char *case_name;
+static bool no_ioctl;
+
+/* This takes the place of the C library's, for libibverbs too. */
+int ioctl(int fd, unsigned long request, ...)
+{
+	va_list args;
+	void *arg;
+
+	if (no_ioctl && request == RDMA_VERBS_IOCTL) {
+		errno = ENOTTY;
+		return -1;
+	}
+	va_start(args, request);
+	arg = va_arg(args, void *);
+	va_end(args);
+	return syscall(SYS_ioctl, fd, request, arg);
+}
 
 void add_case(const char *name, const char *needs, void (*run)(void))
 {
@@ -86,9 +107,11 @@ int main(int argc, char **argv)
 	int num_without = 0, failed = 0;
 
 	setlinebuf(stdout);
-	for (int flag; (flag = getopt(argc, argv, "cw:")) != -1;) {
+	for (int flag; (flag = getopt(argc, argv, "cnw:")) != -1;) {
 		if (flag == 'c')
 			opt.cm = true;
+		else if (flag == 'n')
+			no_ioctl = true;
 		else if (flag == 'w')
 			without[num_without++] = optarg;
 		else

@@ -89,9 +89,8 @@ func (r *workRing) release() {
 	r.header.Consumer.Store(r.consumer)
 }
 
-// Reset empties the ring. The provider keeps no index of its own.
+// Reset passes over whatever is posted.
 func (r *workRing) Reset() {
-	r.consumer, r.taken = 0, 0
-	r.header.Producer.Store(0)
-	r.header.Consumer.Store(0)
+	r.consumer, r.taken = r.header.Producer.Load()&r.mask, 0
+	r.header.Consumer.Store(r.consumer)
 }

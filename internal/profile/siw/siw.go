@@ -24,9 +24,9 @@ var Profile = &profile.Profile{
 }
 
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
-	// The provider has no way to ask for any of these.
+	// Linux's siw has none of these.
 	model := nic.FullModel(t).Without(nic.FeatureAtomics | nic.FeatureWindows | nic.FeatureWindows2 |
-		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureRereg)
+		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureRereg | nic.FeatureODP)
 	model.Opcodes = qp.Opcodes(verbs.Send, verbs.SendInv, verbs.Write, verbs.Read)
 	model.SendStatuses, model.RecvStatuses = statuses[1:], statuses[1:]
 	l := &model.Limits

@@ -44,6 +44,8 @@ func PortCaps(m *nic.Model) uint32 {
 	return portCapCM | bitIf[uint32](m.Transport == verbs.RoCE, portCapIPGIDs)
 }
 
+func (f *File) iWARP() bool { return f.dev.Model().Transport == verbs.IWARP }
+
 func (c *call) queryDevice(*none) (queryDeviceResp, error) { return c.deviceAttr(), nil }
 
 func (c *call) deviceAttr() queryDeviceResp {
@@ -117,7 +119,7 @@ func (c *call) portAttr(n uint64) (queryPortResp, error) {
 		MaxMTU: verbs.MTU4096, ActiveMTU: p.Link().MTU, ActiveWidth: c.card.Width, ActiveSpeed: c.card.Speed,
 		BadPKeys: uint32(counters.BadPKey), QKeyViolations: uint32(counters.QKeyViolations),
 	}
-	if c.dev.Model().Transport == verbs.RoCE {
+	if !c.iWARP() {
 		resp.PKeyTableLen, resp.MaxVLNum, resp.Flags = 1, 1, portGRHRequired
 	}
 	return resp, nil
@@ -135,6 +137,6 @@ func (c *call) gidEntry(p *nic.Port, index int) (gidEntry, error) {
 	gid, err := p.GID(index)
 	return gidEntry{
 		GID: gid, Index: uint32(index), Port: uint32(p.Num()), IfIndex: uint32(p.Link().IfIndex),
-		Type: bitIf[uint32](c.dev.Model().Transport == verbs.RoCE, gidTypeRoCEv2),
+		Type: bitIf[uint32](!c.iWARP(), gidTypeRoCEv2),
 	}, err
 }

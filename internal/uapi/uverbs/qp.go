@@ -86,6 +86,9 @@ func (c *call) queryQP(req *queryQPReq) (queryQPResp, error) {
 		return queryQPResp{}, err
 	}
 	a, cfg := q.Query(), q.Config()
+	if c.iWARP() && a.State == verbs.StateReset {
+		a.State, a.CurState = verbs.StateInit, verbs.StateInit // both are iWARP's Idle
+	}
 	return queryQPResp{
 		Cap: cfg.Cap,
 		Dest: qpDest{
@@ -164,6 +167,16 @@ func (c *call) postSend() error {
 	r, ok := q.rings.(profile.Ringer)
 	if !ok || req.WRCount != 0 || req.SGECount != 0 {
 		return verbs.Errorf(unix.EOPNOTSUPP, "%s takes send requests only from the provider's ring", c.dev.Name())
+	}
+	if state := q.State(); state < verbs.StateRTS {
+		// Linux leaves the refused requests in the ring, to run after all.
+		sq, _ := q.rings.Queues()
+		sq.Reset()
+		errno := unix.EINVAL
+		if c.iWARP() {
+			errno = unix.ENOTCONN
+		}
+		return verbs.Errorf(errno, "QP %d is in %v, and cannot take send requests before RTS", q.Num(), state)
 	}
 	q.SQDoorbell().Ring(r.DoorbellValue())
 	return nil

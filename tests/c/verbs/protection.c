@@ -251,6 +251,21 @@ CASE(on_demand_paging, "odp")
 	write_through(implicit->rkey, (uintptr_t)b.buf + 64, 64);
 }
 
+CASE(prefetch, "odp advise_mr")
+{
+	make_end(&a);
+	struct ibv_sge sge = {(uintptr_t)a.buf, PAGE, region(a.pd, a.buf, PAGE, IBV_ACCESS_ON_DEMAND)->lkey};
+	int err = ibv_advise_mr(a.pd, IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH, &sge, 1);
+
+	if (rdma_core_version() < 58) { /* the rxe provider did not pass it on */
+		EQUAL(err, EOPNOTSUPP);
+		return;
+	}
+	OK(err);
+	OK(munmap(a.buf, PAGE));
+	EQUAL(ibv_advise_mr(a.pd, IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH, &sge, 1), EFAULT);
+}
+
 static struct ibv_mw_bind_info part_of_b(int access)
 {
 	return (struct ibv_mw_bind_info){b.mr, (uintptr_t)b.buf + 64, 64, access};

@@ -166,6 +166,18 @@ CASE(receive_in_reset, "reset_check")
 	CHECK(try_recv(&a, 1, &sge, 1) != 0);
 }
 
+CASE(send_before_rts_fails_and_never_runs, "roce doorbell_command")
+{
+	make_end(&a);
+	make_end(&b);
+	struct request r = request(IBV_WR_RDMA_WRITE, 100);
+
+	EQUAL(try_post(&a, &r), EINVAL);
+	connect_qps();
+	exchange();
+	CHECK(!b.buf[99]);
+}
+
 CASE(reuse_after_reset, "roce")
 {
 	make_pair();
