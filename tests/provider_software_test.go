@@ -1,0 +1,33 @@
+package tests
+
+import "gsiw/verbs"
+
+var softwareProviders = []provider{
+	{
+		spec: "rxe", library: "librxe",
+		without: map[string]string{
+			"rereg": "the provider has no rereg_mr",
+		},
+		// The provider has no table: it copies the device's ibv_wc.
+		sendCodes: map[uint32]verbs.Status{0x800f3: verbs.GeneralErr},
+		recvCodes: map[uint32]verbs.Status{0x800f3: verbs.GeneralErr},
+		vendorErr: true,
+	},
+	{
+		spec: "siw", library: "libsiw", iWARP: true,
+		without: map[string]string{
+			"send_imm":     "the provider cannot post it",
+			"write_imm":    "the provider cannot post it",
+			"atomics":      "the provider cannot post them",
+			"window_1":     "the provider has no windows",
+			"window_2":     "the provider has no windows",
+			"rereg":        "the provider has no rereg_mr",
+			"wr_api":       "the provider has no ibv_wr_* interface",
+			"extended_cq":  "the provider has no extended CQs",
+			"resize_cq":    "the provider has no resize_cq",
+			"resize_srq":   "the provider cannot map a new ring",
+			"reset_check":  "the provider does not check the state",
+			"vendor_codes": "its CQE holds a status, and nothing else",
+		},
+	},
+}

@@ -1,0 +1,210 @@
+package tests
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"gsiw/tests/internal/harness"
+	"gsiw/verbs"
+)
+
+// providers is the table that every test "over every profile" runs on. The rows
+// of a vendor are in provider_NAME_test.go.
+var providers = slices.Concat(
+	softwareProviders,
+)
+
+// A provider is a device, and what its provider library can do on it.
+type provider struct {
+	spec    string
+	library string // the start of its file's name, such as "librxe"
+	iWARP   bool
+	// unpackaged marks a library that only GSIW_TEST_RDMA_CORE can supply.
+	unpackaged bool
+
+	// without says what is left out, and why. A key is the name or a need of one of
+	// providerPrograms or of a case of c/verbs.c, or the name of a fault scenario.
+	without map[string]string
+	// fixedIn gives the version of rdma-core from which an entry of without lapses.
+	fixedIn map[string]int
+
+	// sendCodes and recvCodes are the provider's status tables: what it makes of
+	// each raw code. With vendorErr it also passes the code on.
+	sendCodes, recvCodes map[uint32]verbs.Status
+	vendorErr            bool
+}
+
+// forEachProvider runs a parallel subtest for each row.
+func forEachProvider(t *testing.T, test func(*testing.T, provider)) {
+	t.Parallel()
+	for _, p := range providers {
+		t.Run(p.spec, func(t *testing.T) {
+			if p.unpackaged && (harness.RDMACore() == "" || len(rdmaCoreFiles(p.library+"*.so*")) == 0) {
+				t.Skipf("no distribution has %s; point GSIW_TEST_RDMA_CORE at a build that does", p.library)
+			}
+			t.Parallel()
+			test(t, p)
+		})
+	}
+}
+
+// omissions returns without for the rdma-core under test, and with what the
+// transport rules out.
+func (p provider) omissions(t *testing.T) map[string]string {
+	t.Helper()
+	all := map[string]string{"iwarp": "the device speaks RoCE"}
+	if p.iWARP {
+		all = map[string]string{"roce": "iWARP connects only through rdma_cm", "uc": "iWARP has no UC", "ud": "iWARP has no UD"}
+	}
+	maps.Copy(all, p.without)
+	for word, version := range p.fixedIn {
+		if rdmaCoreVersion(t) >= version {
+			delete(all, word)
+		}
+	}
+	return all
+}
+
+// skipIfWithout skips a test whose name or needs the provider leaves out.
+func (p provider) skipIfWithout(t *testing.T, words ...string) {
+	t.Helper()
+	omissions := p.omissions(t)
+	for _, word := range words {
+		if reason, out := omissions[word]; out {
+			t.Skip(reason)
+		}
+	}
+}
+
+// rdmaCoreFiles returns the libraries under test whose names match a pattern.
+func rdmaCoreFiles(pattern string) []string {
+	dir := "/usr/lib/*"
+	if core := harness.RDMACore(); core != "" {
+		dir = filepath.Join(core, "lib")
+	}
+	top, _ := filepath.Glob(filepath.Join(dir, pattern))
+	below, _ := filepath.Glob(filepath.Join(dir, "libibverbs", pattern))
+	return append(top, below...)
+}
+
+// rdmaCoreVersion returns the major version of the rdma-core under test.
+func rdmaCoreVersion(t *testing.T) (version int) {
+	t.Helper()
+	for _, path := range rdmaCoreFiles("libibverbs.so.1.*") {
+		if _, err := fmt.Sscanf(filepath.Base(path), "libibverbs.so.1.%d.%d", new(int), &version); err == nil {
+			return version
+		}
+	}
+	t.Fatal("found no libibverbs to take the version of rdma-core from")
+	return 0
+}
+
+// providerPrograms are real programs, each run as a server and its client.
+var providerPrograms = []struct {
+	name, needs string
+	run         func(*harness.Pair, string)
+	command     string
+}{
+	{"rc_pingpong", "roce", pingpong, "ibv_rc_pingpong -g 1 -s 20000"},
+	{"rc_pingpong_events", "roce", pingpong, "ibv_rc_pingpong -g 1 -e"},
+	{"rc_pingpong_wr_api", "roce wr_api", pingpong, "ibv_rc_pingpong -g 1 -N"},
+	{"ud_pingpong", "ud", pingpong, "ibv_ud_pingpong -g 1 -s 512"},
+	{"ud_pingpong_events", "ud", pingpong, "ibv_ud_pingpong -g 1 -s 512 -e"},
+	{"srq_pingpong", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4"},
+	{"srq_pingpong_events", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4 -e"},
+	{"send_bw", "", perftestByCM, "ib_send_bw -s 100 -n 2000"},
+	{"send_lat_events", "", perftestByCM, "ib_send_lat -s 1 -n 200 -e"},
+	{"write_bw", "", perftestByCM, "ib_write_bw -s 65536 -n 300"},
+	{"write_lat", "", perftestByCM, "ib_write_lat -s 16 -n 20"},
+	{"read_bw", "", perftestByCM, "ib_read_bw -s 5000 -n 300"},
+	{"atomic_bw", "roce atomics", perftest, "ib_atomic_bw -n 300"},
+	{"rping", "", validatedPings, "rping -V -v -C 100 -S 1000 -a {server}"},
+}
+
+func perftestByCM(p *harness.Pair, command string) {
+	command += " -d {dev} -R -F"
+	_, client := p.Talk(command, command+" {server}")
+	client.Matches(`^ *\d+ +\d+ +\d+\.\d+ +\d+\.\d+`)
+}
+
+func validatedPings(p *harness.Pair, command string) {
+	_, client := p.Talk(command+" -s", command+" -c")
+	client.Contains("rdma-ping-99:").Lacks("mismatch")
+}
+
+func TestProviderPrograms(t *testing.T) {
+	forEachProvider(t, func(t *testing.T, p provider) {
+		for _, program := range providerPrograms {
+			t.Run(program.name, func(t *testing.T) {
+				p.skipIfWithout(t, append(strings.Fields(program.needs), program.name)...)
+				program.run(harness.NewPair(t, harness.OneDevice, p.spec), program.command)
+			})
+		}
+	})
+}
+
+// ask runs c/provider.c.
+func (p provider) ask(t *testing.T, args ...string) harness.Result {
+	t.Helper()
+	argv := []string{harness.C(t, "provider", "c/verbs/rig.c", "-lrdmacm", "-libverbs")}
+	if p.iWARP {
+		argv = append(argv, "-c")
+	}
+	return harness.New(t).Run("--device "+p.spec, append(argv, args...)...).OK()
+}
+
+func TestProviderLibrary(t *testing.T) {
+	forEachProvider(t, func(t *testing.T, p provider) {
+		loaded := strings.TrimSpace(p.ask(t, "library").Stdout)
+		intended := rdmaCoreFiles(p.library + "[-.]*")
+		isLoaded := func(path string) bool {
+			resolved, _ := filepath.EvalSymlinks(path)
+			return resolved == loaded
+		}
+		if !slices.ContainsFunc(intended, isLoaded) {
+			t.Errorf("requests are posted by %s, want one of %v", loaded, intended)
+		}
+	})
+}
+
+// Each status that gsiwd agrees to inject must reach the program as that status.
+func TestProviderStatuses(t *testing.T) {
+	forEachProvider(t, func(t *testing.T, p provider) {
+		for _, op := range []string{"send", "recv"} {
+			args := []string{op}
+			for s := verbs.LocLenErr; s <= verbs.GeneralErr; s++ {
+				args = append(args, "status="+s.String())
+			}
+			result := p.ask(t, args...).Matches(`^status=LOC_PROT_ERR \d`)
+			for s := verbs.LocLenErr; s <= verbs.GeneralErr; s++ {
+				result.Matches(fmt.Sprintf(`^status=%v (refused|%d \d+)$`, s, s))
+			}
+		}
+	})
+}
+
+func TestProviderVendorCodes(t *testing.T) {
+	forEachProvider(t, func(t *testing.T, p provider) {
+		p.skipIfWithout(t, "vendor_codes")
+		if len(p.sendCodes) == 0 {
+			t.Fatal("the row has no status table, and no reason for that")
+		}
+		for op, codes := range map[string]map[uint32]verbs.Status{"send": p.sendCodes, "recv": p.recvCodes} {
+			args, want := []string{op}, []string{}
+			for _, code := range slices.Sorted(maps.Keys(codes)) {
+				vendorErr := `\d+`
+				if p.vendorErr {
+					vendorErr = strconv.FormatUint(uint64(code), 10)
+				}
+				args = append(args, fmt.Sprintf("vendor=%#x", code))
+				want = append(want, fmt.Sprintf(`^vendor=%#x %d %s$`, code, codes[code], vendorErr))
+			}
+			p.ask(t, args...).Matches(want...)
+		}
+	})
+}
