@@ -1,6 +1,7 @@
 GO ?= go
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+NEW_RDMA_CORE := 65
 
 # Every build tag in the tree, so that vet and the linter see all the code.
 TAGS := full,interop
@@ -28,8 +29,11 @@ test:
 	$(GO) test -count=1 -timeout 20m ./tests/...
 
 # The longer runs: tests named TestFull..., in files with the build tag "full".
+# Then every provider again, as a recent rdma-core has it.
 test-full: deps
 	$(GO) test -count=1 -timeout 45m -tags full -run '^TestFull' ./...
+	core=$$(scripts/install-rdma-core $(NEW_RDMA_CORE)) && \
+		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -run '^Test(Provider|Verbs)' ./tests
 
 test-race:
 	@scripts/install-packages test

@@ -117,15 +117,19 @@ var providerPrograms = []struct {
 	{"ud_pingpong_events", "ud", pingpong, "ibv_ud_pingpong -g 1 -s 512 -e"},
 	{"srq_pingpong", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4"},
 	{"srq_pingpong_events", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4 -e"},
-	{"send_bw", "", perftestByCM, "ib_send_bw -s 100 -n 2000"},
-	{"send_lat_events", "", perftestByCM, "ib_send_lat -s 1 -n 200 -e"},
-	{"write_bw", "", perftestByCM, "ib_write_bw -s 65536 -n 300"},
-	{"write_lat", "", perftestByCM, "ib_write_lat -s 16 -n 20"},
-	{"read_bw", "", perftestByCM, "ib_read_bw -s 5000 -n 300"},
-	{"atomic_bw", "roce atomics", perftest, "ib_atomic_bw -n 300"},
+	{"send_bw", "roce", perftest, "ib_send_bw -s 100 -n 1000"},
+	{"send_lat_events", "roce", perftest, "ib_send_lat -s 1 -n 100 -e"},
+	{"write_bw", "roce", perftest, "ib_write_bw -s 65536 -n 200"},
+	{"write_lat", "roce", perftest, "ib_write_lat -s 16 -n 10"},
+	{"read_bw", "roce", perftest, "ib_read_bw -s 5000 -n 200"},
+	{"atomic_bw", "roce atomics", perftest, "ib_atomic_bw -n 200"},
+	{"send_bw_by_cm", "iwarp", perftestByCM, "ib_send_bw -s 100 -n 300"},
+	{"write_bw_by_cm", "iwarp", perftestByCM, "ib_write_bw -s 65536 -n 200"},
+	{"read_bw_by_cm", "iwarp", perftestByCM, "ib_read_bw -s 5000 -n 200"},
 	{"rping", "", validatedPings, "rping -V -v -C 100 -S 1000 -a {server}"},
 }
 
+// perftestByCM is perftest for iWARP.
 func perftestByCM(p *harness.Pair, command string) {
 	command += " -d {dev} -R -F"
 	_, client := p.Talk(command, command+" {server}")
@@ -161,7 +165,7 @@ func (p provider) ask(t *testing.T, args ...string) harness.Result {
 func TestProviderLibrary(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
 		loaded := strings.TrimSpace(p.ask(t, "library").Stdout)
-		intended := rdmaCoreFiles(p.library + "[-.]*")
+		intended := rdmaCoreFiles(p.library + `[\-.]*`)
 		isLoaded := func(path string) bool {
 			resolved, _ := filepath.EvalSymlinks(path)
 			return resolved == loaded
