@@ -62,8 +62,8 @@ func (r *Route) unreachable() (Event, bool) {
 	if _, here := r.Port.Destination(r.DGID.Addr()); here || r.Port.Listen().IsValid() {
 		return Event{}, false
 	}
-	return failure(Unreachable, syscall.ETIMEDOUT, "no %v device here has %v, and %s is private: give it listen= to reach others",
-		r.Device.Model().Transport, r.DGID, r.Device.Name()), true
+	return failure(Unreachable, syscall.ETIMEDOUT, "no device here of its kind has %v, and %s is private: give it listen= to reach others",
+		r.DGID, r.Device.Name()), true
 }
 
 func isIWARP(dev *nic.Device) bool { return dev.Model().Transport == verbs.IWARP }
