@@ -49,7 +49,8 @@ type Host interface {
 
 	// InspectSend sees each send request once, before it starts.
 	InspectSend(wr *verbs.SendWR) Verdict
-	// InspectRecv sees each message that is about to take a receive.
+	// InspectRecv sees each message that has found a receive. How often one
+	// finds none depends on timing.
 	InspectRecv() Verdict
 	// Completed sees each finished request, signalled or not.
 	Completed(c *verbs.Completion)

@@ -75,10 +75,6 @@ func recvRefusal(status verbs.Status, f *verbs.Failure) *refusal {
 
 // takeRecv claims a receive for an arriving message.
 func (q *QP) takeRecv() *refusal {
-	v := q.cfg.Host.InspectRecv()
-	if v.NoBuffer {
-		return errNoBuffer
-	}
 	q.rq.offset = 0
 	if !q.rq.taken { // UC keeps the receive of a message that it gave up
 		ok, err := q.rq.fetch(q.cfg.RQ)
@@ -91,6 +87,10 @@ func (q *QP) takeRecv() *refusal {
 		if q.cfg.SRQ != nil {
 			q.cfg.SRQ.checkLimit()
 		}
+	}
+	v := q.cfg.Host.InspectRecv()
+	if v.NoBuffer {
+		return errNoBuffer // the receive stays taken, for the next try
 	}
 	if v.Failure != nil {
 		return recvRefusal(v.Status, v.Failure)

@@ -13,8 +13,7 @@
 //   - LevelDevice, then LevelRequest: a send work request, when it is taken
 //     from its queue. One that a rule has stalled is not reported again. It
 //     waits until Active.Until or, without one, until the rule is removed.
-//   - LevelRequest with OpRecv: the first packet of a message that needs a
-//     receive, each time it arrives.
+//   - LevelRequest with OpRecv: a message, each time it finds a receive.
 //   - LevelPacket: each transmission of a packet, as seen from its sender.
 //
 // After Add, and whenever the time of NextDue comes, the engine calls RunDue
