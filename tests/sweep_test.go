@@ -1,0 +1,58 @@
+package tests
+
+import (
+	"encoding/xml"
+	"fmt"
+	"strings"
+	"testing"
+
+	"gsiw/internal/sweep"
+	"gsiw/tests/internal/harness"
+)
+
+func TestSweepFindsAPlantedCrashAndHang(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	var report sweep.Report
+	s.Exec("gsiwd", "sweep", "--depth", "1", "--timeout", "8s", "--jobs", "2", "--json", "--junit", "junit.xml",
+		"--", harness.C(t, "sweep_subject", "-DPLANTED")).Exits(1).JSON(&report)
+	findings := report.Findings()
+	var got []string
+	for _, f := range findings {
+		got = append(got, fmt.Sprint(f.Outcome, " ", f.Fault, " ", f.Reproduced))
+	}
+	if want := "hung reset,after=1 true; crashed verb-error,verb=reg_mr,errno=ENOMEM,after=0 true"; strings.Join(got, "; ") != want {
+		t.Fatalf("found %q, want %q", got, want)
+	}
+	s.Exec("sh", "-c", findings[1].Command).Exits(128 + 11)
+
+	var junit struct {
+		Cases []struct {
+			Failure string `xml:"failure"`
+		} `xml:"testsuite>testcase"`
+	}
+	if err := xml.Unmarshal([]byte(s.ReadFile("junit.xml")), &junit); err != nil || len(junit.Cases) != len(report.Results) {
+		t.Fatalf("the JUnit file has %d cases of %d: %v", len(junit.Cases), len(report.Results), err)
+	}
+	for i, c := range junit.Cases {
+		if r := report.Results[i]; strings.Contains(c.Failure, r.Command) != r.Reproduced {
+			t.Errorf("%s %s, and JUnit says %q", r.Fault, r.Outcome, c.Failure)
+		}
+	}
+}
+
+func TestSweepPassesTheRepairedTwin(t *testing.T) {
+	t.Parallel()
+	harness.New(t).Exec("gsiwd", "sweep", "--timeout", "1m", "--", harness.C(t, "sweep_subject")).OK().
+		Matches(`^\d+ faults: [1-9]\d* survived, [1-9]\d* failed cleanly, 0 crashed, 0 hung$`,
+			`survived +verb-error,verb=destroy_qp`, `failed cleanly +port-down,after=2`, `failed cleanly +wc-error`)
+}
+
+func TestSweepIsBounded(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.Exec("gsiwd", "sweep", "--max-runs", "2", "--timeout", "1m", "--", harness.C(t, "sweep_subject")).OK().Matches(`^2 faults`, `^\d+ more were not tried`)
+	s.Exec("gsiwd", "sweep", "--", "sh", "-c", "echo broken; exit 3").Exits(125).Contains("status 3", "broken")
+	s.Exec("gsiwd", "sweep", "--", "true").Exits(125).Contains("nothing to sweep")
+	s.Exec("gsiwd", "sweep", "--device", "rxe,listen=127.0.0.2", "--", "true").Exits(125).Contains("private")
+}
