@@ -10,8 +10,14 @@ import (
 
 var cmProfiles = []string{"rxe", "siw"}
 
+// listenFirst returns what to put before both commands of perftest -R.
+func listenFirst(t *testing.T) string {
+	return "env LD_PRELOAD=" + harness.C(t, "listen_first", "-shared", "-fPIC", "-ldl") + " "
+}
+
 func TestCMPrograms(t *testing.T) {
 	t.Parallel()
+	ordered := listenFirst(t)
 	programs := []struct {
 		server, client, want string
 		datagram             bool
@@ -20,9 +26,9 @@ func TestCMPrograms(t *testing.T) {
 		{"ucmatose -b {self} -c 4", "ucmatose -b {self} -s {server} -c 4", "return status 0", false},
 		{"rdma_server", "rdma_client -s {server}", "rdma_client: end 0", false},
 		{"rstream -b {self} -T v -T b -S 70000 -C 4 -I 2", "rstream -s {server} -T v -T b -S 70000 -C 4 -I 2", "custom", false},
-		{"ib_write_bw -R -d {dev} -F -n 20", "ib_write_bw -R -d {dev} -F -n 20 {server}", "65536", false},
-		{"ib_read_lat -R -d {dev} -F -n 20", "ib_read_lat -R -d {dev} -F -n 20 {server}", "t_typical", false},
-		{"ib_send_bw -R -d {dev} -F -n 20", "ib_send_bw -R -d {dev} -F -n 20 {server}", "65536", false},
+		{ordered + "ib_write_bw -R -d {dev} -F -n 20", ordered + "ib_write_bw -R -d {dev} -F -n 20 {server}", "65536", false},
+		{ordered + "ib_read_lat -R -d {dev} -F -n 20", ordered + "ib_read_lat -R -d {dev} -F -n 20 {server}", "t_typical", false},
+		{ordered + "ib_send_bw -R -d {dev} -F -n 20", ordered + "ib_send_bw -R -d {dev} -F -n 20 {server}", "65536", false},
 		{"udaddy -b {self}", "udaddy -b {self} -s {server}", "return status 0", true},
 	}
 	for _, profile := range cmProfiles {
