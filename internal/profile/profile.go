@@ -80,7 +80,7 @@ type Card struct {
 // Configure returns the card for a transport, and for values of the profile's keys.
 func (p *Profile) Configure(t verbs.Transport, options map[string]string) (*Card, error) {
 	if !slices.Contains(p.Transports, t) {
-		return nil, fmt.Errorf("%s has no transport %q; the choices are %s", p.Name, t, strings.Trim(fmt.Sprint(p.Transports), "[]"))
+		return nil, fmt.Errorf("%s has no transport %q, only %v", p.Name, t, p.Transports[0])
 	}
 	settings := map[string]string{}
 	for _, k := range p.Keys {

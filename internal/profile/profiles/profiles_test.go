@@ -31,7 +31,7 @@ func TestRefusalsNameTheWordAndTheChoices(t *testing.T) {
 	_, noKey := p.Configure(verbs.RoCE, map[string]string{"size": "1"})
 	for want, err := range map[string]error{
 		`"rx"; the choices are rxe, siw`:    noProfile,
-		`"iwarp"; the choices are roce`:     noTransport,
+		`"iwarp", only roce`:                noTransport,
 		`"pink"; the choices are red, blue`: noValue,
 		`no key "size"`:                     noKey,
 	} {

@@ -38,7 +38,11 @@ const (
 	cmdModifySRQ         opcode = 33
 	cmdQuerySRQ          opcode = 34
 	cmdDestroySRQ        opcode = 35
+	cmdOpenXRCD          opcode = 37
 	cmdCreateXSRQ        opcode = 39
+	cmdCreateFlow        opcode = 50
+	cmdCreateWQ          opcode = 52
+	cmdModifyCQ          opcode = 57
 
 	opcodeMask opcode = 0xff
 	extended   opcode = 1 << 31
@@ -241,6 +245,11 @@ type resizeCQResp struct{ CQE, _ uint32 }
 type reqNotifyCQReq struct {
 	CQ            handle
 	SolicitedOnly uint32
+}
+
+type modifyCQReq struct {
+	CQ handle
+	_  [3]uint32 // moderation
 }
 
 type destroyCQResp struct{ CompEventsReported, AsyncEventsReported uint32 }

@@ -1,6 +1,8 @@
 package uverbs
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"gsiw/cq"
@@ -87,6 +89,11 @@ func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
 	}
 	err = q.Resize(c.driver.AskedEntries(req.CQE), resize(c, q.ring, req.CQE))
 	return resizeCQResp{CQE: q.Entries()}, err
+}
+
+func (c *call) modifyCQ(req *modifyCQReq) (none, error) {
+	_, err := lookup[*completionQueue](c, req.CQ)
+	return none{}, cmp.Or(err, verbs.Errorf(unix.EOPNOTSUPP, "%s does not moderate completion events", c.dev.Name()))
 }
 
 func (c *call) reqNotifyCQ(req *reqNotifyCQReq) (none, error) {

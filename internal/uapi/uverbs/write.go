@@ -1,6 +1,8 @@
 package uverbs
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"unsafe"
 
@@ -114,21 +116,29 @@ var commands = map[opcode]*command{
 	extended | cmdQueryDevice: define(fault.VerbQueryDevice, (*call).exQueryDevice).
 		atLeast(profile.Sizeof[exQueryDeviceReq](), profile.Sizeof[queryDeviceResp]()+profile.Sizeof[exResp]()),
 	extended | cmdCreateCQ: define(fault.VerbCreateCQ, (*call).exCreateCQ),
+	extended | cmdModifyCQ: define(fault.VerbModifyCQ, (*call).modifyCQ),
 	extended | cmdCreateQP: define(fault.VerbCreateQP, (*call).exCreateQP).
 		atLeast(profile.Sizeof[createQPReq]()+4, profile.Sizeof[exCreateQPResp]()),
 	extended | cmdModifyQP: define(fault.VerbModifyQP, (*call).exModifyQP).about(modifyQPHandle).
 		atLeast(profile.Sizeof[modifyQPReq](), profile.Sizeof[exResp]()),
 }
 
+// missing names the features behind commands that programs try, and no device has.
+var missing = map[opcode]string{
+	cmdOpenXRCD:              "XRC",
+	extended | cmdCreateFlow: "flow steering",
+	extended | cmdCreateWQ:   "work queue objects",
+}
+
 func findCommand(op opcode) (*command, error) {
 	if op&^(extended|opcodeMask) != 0 {
 		return nil, verbs.Errorf(unix.EINVAL, "command %#x has unknown flags", uint32(op))
 	}
-	cmd := commands[op]
-	if cmd == nil {
-		return nil, verbs.Errorf(unix.EOPNOTSUPP, "the device has no command %#x", uint32(op))
+	if cmd := commands[op]; cmd != nil {
+		return cmd, nil
 	}
-	return cmd, nil
+	feature := cmp.Or(missing[op], fmt.Sprintf("command %#x", uint32(op)))
+	return nil, verbs.Errorf(unix.EOPNOTSUPP, "the device does not support %s", feature)
 }
 
 // addrLen returns the length of the response address that starts a request.
