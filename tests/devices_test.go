@@ -103,3 +103,17 @@ func TestAddressInUse(t *testing.T) {
 	s.Host("--device rxe,listen=127.0.0.2").Run("true").OK()
 	s.Run("--device rxe,listen=127.0.0.2", "true").Exits(125).Contains("127.0.0.2", "in use")
 }
+
+func TestFailedRunGivesReasons(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	const refused = "ibv_rc_pingpong -g 1 -r 500"
+	s.Run("--device rxe,max_cqe=10", "sh", "-c", refused+"; "+refused).Exits(1).Matches(`^gsiwd: rxe0 .*create_cq: EINVAL: .*max_cqe.*\(2 times\)$`)
+	s.Run("--device rxe,max_cqe=10", "sh", "-c", "! "+refused).OK().Lacks("gsiwd:")
+	s.Run("--device rxe,max_cqe=10 -v", "sh", "-c", "! "+refused).OK().Contains("max_cqe")
+}
+
+func TestCaptureThatCannotBeWrittenFailsTheRun(t *testing.T) {
+	t.Parallel()
+	harness.New(t).Run("--pcap /dev/full", "true").Exits(125).Contains("/dev/full", "no space left")
+}

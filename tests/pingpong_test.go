@@ -75,3 +75,28 @@ func TestPrivateDeviceReachesNobodyElse(t *testing.T) {
 	s.Run("--device rxe,addr=127.0.0.3", "ibv_rc_pingpong", "-g", "1", "127.0.0.1").Exits(1)
 	server.Wait().Exits(1).Contains("Failed to modify QP to RTR")
 }
+
+func TestSecondPort(t *testing.T) {
+	t.Parallel()
+	p := harness.NewPair(t, harness.OneDevice, "rxe,ports=2")
+	server, client := p.Talk("ibv_rc_pingpong -g 1 -e -c -n 30 -i 2", "ibv_rc_pingpong -g 1 -e -c -n 30 -i 1 {server}")
+	server.Matches(`local address: .* GID ::ffff:127\.0\.0\.2$`).Lacks("invalid data")
+	client.Contains("30 iters in")
+}
+
+// Each daemon has a network of its own, and the link is an ordinary Ethernet.
+func TestPingpongOverIPv6(t *testing.T) {
+	t.Parallel()
+	a, b := harness.New(t), harness.New(t)
+	a.Join(b, "link0", "2001:db8::1/64", "2001:db8::2/64")
+	command := []string{"ibv_rc_pingpong", "-g", "1", "-e", "-c", "-n", "30", "-s", "20000"}
+	hostA, hostB := a.Host("--device rxe,listen=2001:db8::1"), b.Host("--device rxe,listen=2001:db8::2")
+	hostA.Run("ibv_devinfo").OK().Matches(`active_mtu:\s+1024`)
+
+	// The programs meet by TCP, and this one listens for that on IPv4 only.
+	a.Admin("ip", "address", "add", "203.0.113.1/24", "dev", "link0")
+	b.Admin("ip", "address", "add", "203.0.113.2/24", "dev", "link0")
+	server := hostA.Start(command...).AwaitListening()
+	hostB.Run(append(command, "203.0.113.1")...).OK().Contains("GID 2001:db8::1", "30 iters in")
+	server.Wait().OK().Lacks("invalid data")
+}
