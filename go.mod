@@ -3,7 +3,7 @@ module gsiw
 go 1.26.0
 
 require (
-	github.com/google/gopacket v1.1.19
+	github.com/gopacket/gopacket v1.8.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.9

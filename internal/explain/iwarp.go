@@ -3,8 +3,8 @@ package explain
 import (
 	"slices"
 
-	"github.com/google/gopacket"
-	"github.com/google/gopacket/layers"
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
 
 	"gsiw/wire/iwarp"
 )

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/gopacket"
+	"github.com/gopacket/gopacket"
 	"pgregory.net/rapid"
 
 	"gsiw/internal/wiretest"

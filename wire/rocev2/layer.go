@@ -1,8 +1,8 @@
 package rocev2
 
 import (
-	"github.com/google/gopacket"
-	"github.com/google/gopacket/layers"
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
 )
 
 // LayerType is the gopacket type of Layer. Importing this package makes
