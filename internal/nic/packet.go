@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	gsiQKey     verbs.QKey = 0x80010000
-	defaultPKey            = 0xffff
-	pkeyBase               = 0x7fff // without the membership bit
+	gsiQKey     = verbs.QKey(0x80010000)
+	defaultPKey = 0xffff
+	pkeyBase    = 0x7fff // without the membership bit
 )
 
 // send puts packets on the link, past the fault rules. from is nil for QP1.

@@ -60,7 +60,7 @@ type Port struct {
 }
 
 func newPort(d *Device, num uint8, cfg PortConfig) (*Port, error) {
-	p := &Port{dev: d, num: num, link: cfg.Link.clone(), listen: cfg.Listen}
+	p := &Port{dev: d, num: num, link: cfg.clone(), listen: cfg.Listen}
 	var err error
 	if p.listen.IsValid() && d.cfg.Model.Transport == verbs.RoCE {
 		p.socket, err = openSocket(p)
