@@ -3,6 +3,8 @@ package uapi
 import (
 	"fmt"
 	"os"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +18,19 @@ const (
 	fixedSpan = 1 << 32
 	arenaSize = 1 << 56
 )
+
+// spareMappings counts how many more regions all arenas together may have. Each
+// is a mapping, and the Go runtime dies if the kernel has none left for it.
+var spareMappings = sync.OnceValue(func() *atomic.Int64 {
+	const forRuntime = 4096
+	limit := int64(65530) // the kernel's default
+	if text, err := os.ReadFile("/proc/sys/vm/max_map_count"); err == nil {
+		_, _ = fmt.Sscan(string(text), &limit)
+	}
+	spare := new(atomic.Int64)
+	spare.Store(max(limit-forRuntime, limit/2))
+	return spare
+})
 
 // Arena is the memory that a program gets by calling mmap on a uverbs
 // descriptor: a huge sparse memfd. It is sealed at its size, so the program
@@ -74,10 +89,15 @@ func (a *Arena) mapRegion(offset uint64, size int, limit uint64) (*Region, error
 	if size <= 0 || offset > limit || uint64(size) > limit-offset {
 		return nil, verbs.Errorf(unix.ENOMEM, "device memory has no room for %d bytes at offset %#x", size, offset)
 	}
+	if spareMappings().Add(-1) < 0 {
+		spareMappings().Add(1)
+		return nil, verbs.Errorf(unix.ENOMEM, "gsiwd has as many queues as vm.max_map_count lets it map")
+	}
 	page := os.Getpagesize()
 	size = (size + page - 1) &^ (page - 1)
 	b, err := unix.Mmap(a.fd, int64(offset), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
+		spareMappings().Add(1)
 		return nil, verbs.Errorf(unix.ENOMEM, "cannot map %d bytes of device memory: %v", size, err)
 	}
 	return &Region{Offset: offset, Bytes: b, arena: a}, nil
@@ -99,4 +119,5 @@ func (r *Region) Free() {
 	_ = unix.Fallocate(r.arena.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(r.Offset), int64(len(r.Bytes)))
 	_ = unix.Munmap(r.Bytes)
 	r.Bytes = nil
+	spareMappings().Add(1)
 }

@@ -87,3 +87,15 @@ func TestArena(t *testing.T) {
 		t.Errorf("AllocAt beyond the fixed span: %v", err)
 	}
 }
+
+func TestArenaLeavesMappingsForTheRuntime(t *testing.T) {
+	a := must(NewArena("test"))
+	defer a.Close()
+	defer spareMappings().Store(spareMappings().Swap(1))
+	r := must(a.Alloc(1))
+	if _, err := a.Alloc(1); !errors.Is(err, unix.ENOMEM) {
+		t.Errorf("Alloc with no mapping to spare: %v", err)
+	}
+	r.Free()
+	must(a.Alloc(1)).Free()
+}
