@@ -37,9 +37,11 @@ type Work struct {
 
 // Port is one port of a device.
 type Port struct {
-	Number int   `json:"number"`
-	Active bool  `json:"active"`
-	GIDs   []GID `json:"gids"`
+	Number int      `json:"number"`
+	Active bool     `json:"active"`
+	Netdev string   `json:"netdev"`
+	Addrs  []string `json:"addrs"`
+	GIDs   []GID    `json:"gids"`
 
 	// Counters have the names that sysfs gives them.
 	Counters map[string]uint64 `json:"counters"`

@@ -126,11 +126,10 @@ func formatPort(b *strings.Builder, p control.Port) {
 	if p.Active {
 		state = "active"
 	}
-	fmt.Fprintf(b, "  port %d: %s", p.Number, state)
+	fmt.Fprintf(b, "  port %d: %s, %s %s\n", p.Number, state, p.Netdev, strings.Join(p.Addrs, " "))
 	for _, gid := range p.GIDs {
-		fmt.Fprintf(b, ", GID %d %s", gid.Index, gid.Addr)
+		fmt.Fprintf(b, "    GID %d: %s\n", gid.Index, gid.Addr)
 	}
-	b.WriteString("\n")
 	var counters []string
 	for _, name := range slices.Sorted(maps.Keys(p.Counters)) {
 		if n := p.Counters[name]; n != 0 {

@@ -19,6 +19,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 
@@ -140,7 +141,20 @@ func (p parser) syntaxError(text string, err error) error {
 		return fmt.Errorf("%s:%d: YAML is indented with spaces, not tabs", p.path, 1+strings.Count(text[:at[0]], "\n"))
 	}
 	parts := yamlError.FindStringSubmatch(err.Error())
-	return fmt.Errorf("%s: not valid YAML: %s", strings.TrimSuffix(p.path+":"+parts[1], ":"), parts[2])
+	line, reason := parts[1], parts[2]
+	if line == "" {
+		line = strconv.Itoa(lineOf(text, err))
+	}
+	return fmt.Errorf("%s:%s: not valid YAML: %s", p.path, line, reason)
+}
+
+// lineOf places an error that names no line, by finding how much of the text it takes to raise it.
+func lineOf(text string, failure error) int {
+	lines := strings.SplitAfter(text, "\n")
+	return 1 + sort.Search(len(lines)-1, func(i int) bool {
+		err := yaml.Unmarshal([]byte(strings.Join(lines[:i+1], "")), new(yaml.Node))
+		return err != nil && err.Error() == failure.Error()
+	})
 }
 
 func (p parser) fields(mapping *yaml.Node) ([]field, error) {

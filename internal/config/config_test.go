@@ -69,6 +69,8 @@ func TestErrorsNameFileLineAndKey(t *testing.T) {
 		"version: 2":          "f.yaml:1: version: this gsiwd reads version 1",
 		"- reset":             "f.yaml:1: expected keys",
 		"faults:\n\t- reset":  "f.yaml:2: YAML is indented with spaces",
+		"```yaml\nseed: 1":    "f.yaml:1: not valid YAML",
+		"\nseed: *none\n\n":   "f.yaml:2: not valid YAML",
 		"seed: 1\nfaults: a:": "f.yaml:2: not valid YAML",
 
 		"seed: 1\n---\nseed: 2":                                "f.yaml:2: a second document",

@@ -81,7 +81,13 @@ func deviceStatus(dev *nic.Device) control.Device {
 
 func portStatus(p *nic.Port) control.Port {
 	described := describePort(p)
-	s := control.Port{Number: int(p.Num()), Active: described.Up, GIDs: []control.GID{}, Counters: map[string]uint64{}}
+	s := control.Port{
+		Number: int(p.Num()), Active: described.Up, Netdev: described.Netdev.Name,
+		Addrs: []string{}, GIDs: []control.GID{}, Counters: map[string]uint64{},
+	}
+	for _, addr := range p.Link().Addrs {
+		s.Addrs = append(s.Addrs, addr.String())
+	}
 	for i, gid := range described.GIDs {
 		if gid != (verbs.GID{}) {
 			s.GIDs = append(s.GIDs, control.GID{Index: i, Addr: gid.String()})
