@@ -69,8 +69,9 @@ type QP struct {
 
 // Queue says how full a work queue is.
 type Queue struct {
-	// Outstanding counts sends that the device has taken and not completed, or
-	// receives that are posted. It is -1 if the provider's format does not tell.
+	// Outstanding counts requests that are posted and not complete. If the
+	// provider's format does not tell, it is the sends that the device has
+	// taken, and -1 for receives.
 	Outstanding int `json:"outstanding"`
 	Size        int `json:"size"`
 }
@@ -97,5 +98,6 @@ type Rule struct {
 	Matched uint64 `json:"matched"` // events that met its selectors
 	Fired   uint64 `json:"fired"`
 	Spent   bool   `json:"spent"`             // it will not fire again
+	Holding bool   `json:"holding"`           // what it did still lasts, such as a port that is down
 	Cleared bool   `json:"cleared,omitempty"` // only a report lists such rules
 }

@@ -82,6 +82,14 @@ func (q *QP) SetCounters(c *Counters) { q.cfg.Counters = c }
 // Answering reports whether the QP owes its peer a response.
 func (q *QP) Answering() bool { return len(q.resp.queue) > 0 }
 
+// PostedSends is Outstanding, plus what waits in the ring if that is a Backlog.
+func (q *QP) PostedSends() int {
+	if ring, ok := q.cfg.SQ.(Backlog); ok {
+		return q.sq.count + ring.Unfetched()
+	}
+	return q.sq.count
+}
+
 // PostedReceives returns how many receives are posted and not fetched, or -1
 // if the ring cannot tell.
 func (q *QP) PostedReceives() int {

@@ -19,6 +19,12 @@ type SendQueue interface {
 	Reset()
 }
 
+// Backlog is a SendQueue that can tell how full it is. Only status asks.
+type Backlog interface {
+	// Unfetched returns how many requests are posted and not yet fetched.
+	Unfetched() int
+}
+
 // RecvQueue is a program's receive queue, or its shared receive queue.
 type RecvQueue interface {
 	// Fetch is as in SendQueue, but frees the slot at once. It is called when

@@ -124,7 +124,7 @@ func TestStatusShowsQueuesAndDoorbells(t *testing.T) {
 	s.Run(probeDevices, probe(t, "connect; recv 3; gsiwd inject doorbell-overflow,dev=a,for=1h; write 2; gsiwd inject stall; gsiwd clear 1; "+
 		"gsiwd status --json >status.json; gsiwd status >status.txt")...).OK()
 	a := readReport(t, s, "status.json").Devices[0]
-	if len(a.QPs) != 1 || a.QPs[0].State != "RTS" || a.QPs[0].Peer != "127.0.0.3" || a.QPs[0].Send.Size < 128 {
+	if len(a.QPs) != 1 || a.QPs[0].State != "RTS" || a.QPs[0].Peer != "127.0.0.3" || a.QPs[0].Send.Outstanding != 2 || a.QPs[0].Recv.Outstanding != 3 {
 		t.Fatalf("the QPs are %+v", a.QPs)
 	}
 	var kinds []string
@@ -134,7 +134,7 @@ func TestStatusShowsQueuesAndDoorbells(t *testing.T) {
 	if slices.Sort(kinds); fmt.Sprint(kinds) != "[cq rq sq]" || a.Doorbells.Dropped != 2 || a.Doorbells.Replayed == 0 {
 		t.Errorf("the doorbells are %+v", a.Doorbells)
 	}
-	s.Exec("cat", "status.txt").Matches(`^a +rxe`, `RC +RTS +127.0.0.3`, `2 dropped`, `^ *2 .* stall$`)
+	s.Exec("cat", "status.txt").Matches(`^a +rxe`, `RC +RTS +127.0.0.3`, `2 dropped`, `^ *2 +holding +1 +1 +stall$`)
 	watch := s.Host("").Start("gsiwd", "status", "--watch", "--json", "--interval", "10ms")
 	s.Await("a second status", func() bool { return strings.Count(watch.Output(), "\n") >= 2 })
 }

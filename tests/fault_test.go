@@ -143,6 +143,10 @@ func TestFaultDevice(t *testing.T) {
 		{name: "removal for a time", script: `
 			start; gsiwd inject remove,dev=b,for=200ms; connect; took 200; write 1; poll 1
 			> client write 1 SUCCESS`},
+		{name: "clearing ends a long reset", script: `
+			gsiwd inject reset,dev=b,for=1h; list; gsiwd clear; list
+			> 1 listed
+			> 2 listed`},
 		{name: "a short port flap is survived", script: `
 			timeout 18; connect; gsiwd inject port-down,dev=a,for=50ms,after=1; write 3; event; event; poll 3; server calm
 			> client event: port error on port 1

@@ -85,6 +85,7 @@ func formatStatus(s *control.Status) string {
 		return b.String() + "no faults\n"
 	}
 	fmt.Fprintf(&b, "faults (seed %d)\n", s.Seed)
+	// By their names spent rules come last, and so are the first to be left out.
 	slices.SortStableFunc(s.Rules, func(a, b control.Rule) int { return strings.Compare(ruleState(a), ruleState(b)) })
 	table(&b, "ID\tSTATE\tMATCHED\tFIRED\tRULE", s.Rules, func(r control.Rule) string {
 		return fmt.Sprintf("%d\t%s\t%d\t%d\t%s", r.ID, ruleState(r), r.Matched, r.Fired, r.Text)
@@ -93,7 +94,10 @@ func formatStatus(s *control.Status) string {
 }
 
 func ruleState(r control.Rule) string {
-	if r.Spent {
+	switch {
+	case r.Holding:
+		return "holding"
+	case r.Spent:
 		return "spent"
 	}
 	return "armed"

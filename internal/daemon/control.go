@@ -117,7 +117,7 @@ func (d *Daemon) clear(ids []uint64) (cleared []uint64, err error) {
 	for _, r := range rules {
 		if len(ids) == 0 || slices.Contains(ids, r.ID) {
 			d.Fabric.ClearFault(fault.ID(r.ID))
-			r.Spent, r.Cleared = true, true
+			r.Spent, r.Holding, r.Cleared = true, false, true
 			d.cleared = append(d.cleared, r)
 			cleared = append(cleared, r.ID)
 		}

@@ -45,7 +45,8 @@ func (d *Daemon) rules() []control.Rule {
 	rules := []control.Rule{}
 	for _, a := range d.Fabric.Faults().Rules() {
 		rules = append(rules, control.Rule{
-			ID: uint64(a.ID), Text: a.String(), Matched: a.Matched, Fired: a.Fired, Spent: a.Spent(d.Fabric.Now()),
+			ID: uint64(a.ID), Text: a.String(), Matched: a.Matched, Fired: a.Fired,
+			Spent: a.Spent(d.Fabric.Now()), Holding: d.Fabric.InEffect(a.ID),
 		})
 	}
 	return rules
@@ -86,7 +87,9 @@ func portStatus(p *nic.Port) control.Port {
 		Addrs: []string{}, GIDs: []control.GID{}, Counters: map[string]uint64{},
 	}
 	for _, addr := range p.Link().Addrs {
-		s.Addrs = append(s.Addrs, addr.String())
+		if addr.IsValid() {
+			s.Addrs = append(s.Addrs, addr.String())
+		}
 	}
 	for i, gid := range described.GIDs {
 		if gid != (verbs.GID{}) {
@@ -104,7 +107,7 @@ func qpStatus(q *nic.QP) control.QP {
 	s := control.QP{
 		Order: q.Order(), QPN: uint32(q.Num()), PID: q.Context().PID(),
 		Type: cfg.Type.String(), State: q.State().String(), PeerQPN: uint32(q.Query().DestQPN),
-		Send: control.Queue{Outstanding: q.Outstanding(), Size: int(cfg.Cap.MaxSendWR)},
+		Send: control.Queue{Outstanding: q.PostedSends(), Size: int(cfg.Cap.MaxSendWR)},
 		Recv: control.Queue{Outstanding: q.PostedReceives(), Size: int(cfg.Cap.MaxRecvWR)},
 	}
 	if cfg.SRQ != nil {

@@ -220,7 +220,10 @@ func parseDuration(word string) (time.Duration, error) {
 	return d, nil
 }
 
-func formatDuration(d time.Duration) string { return strings.Replace(d.String(), "µ", "u", 1) }
+// shortDuration makes a time easy to type: 1h for 1h0m0s, and us for µs.
+var shortDuration = strings.NewReplacer("h0m0s", "h", "m0s", "m", "µ", "u")
+
+func formatDuration(d time.Duration) string { return shortDuration.Replace(d.String()) }
 
 func parseProbability(word string) (float64, error) {
 	digits, percent := strings.CutSuffix(word, "%")

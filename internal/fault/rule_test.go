@@ -21,6 +21,7 @@ var spellings = map[string]string{
 	"stall,op=IBV_WR_RDMA_WRITE_WITH_IMM+atomic": "stall,op=write_imm+atomic",
 	"drop,prob=1%,peer=::ffff:127.0.0.2":         "drop,peer=127.0.0.2,prob=0.01",
 	"drop,psn=010,try=2,qpn=0x11":                "drop,qpn=17,psn=10,try=2",
+	"stall,for=60m,at=600s":                      "stall,at=10m,for=1h",
 	"drop,op=rtu,at=0":                           "drop,op=cm_rtu,at=0s",
 	"delay,by=5µs,op=cm+ack":                     "delay,by=5us,op=ack+cm",
 }

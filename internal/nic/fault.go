@@ -71,6 +71,9 @@ func (f *Fabric) ClearFaults() {
 	}
 }
 
+// InEffect reports whether something that a rule did still lasts, and would end if it were cleared.
+func (f *Fabric) InEffect(id fault.ID) bool { return len(f.faults.effects[id]) > 0 }
+
 // checkRule refuses a rule that no device could act on.
 func (f *Fabric) checkRule(r *fault.Rule) error {
 	var names []string

@@ -50,12 +50,14 @@ func isPortEvent(e verbs.Event) bool {
 func (s *faultState) act(a *fault.Active, p *Port, q *QP) bool {
 	d := p.dev
 	switch a.Action {
-	case fault.Reset:
-		d.Reset(reset.Request{Silent: a.Silent, For: a.For})
-	case fault.Remove:
-		d.Reset(reset.Request{Remove: true, Silent: a.Silent, For: a.For})
-		if a.For == 0 {
-			s.keep(a, 0, d.Restore)
+	case fault.Reset, fault.Remove:
+		d.Reset(reset.Request{Remove: a.Action == fault.Remove, Silent: a.Silent, For: a.For})
+		if a.For != 0 || a.Action == fault.Remove {
+			s.keep(a, a.For, func() {
+				if a.Removed() { // otherwise the device keeps its own time
+					d.Restore()
+				}
+			})
 		}
 	case fault.PortDown:
 		p.change(func() { p.faultDowns++ })

@@ -158,6 +158,9 @@ func (q *QP) Query() verbs.QPAttr { return q.core.Query() }
 // Outstanding returns how many send requests the device has taken and not completed.
 func (q *QP) Outstanding() int { return q.core.Outstanding() }
 
+// PostedSends is Outstanding, plus what waits in the ring if that can tell.
+func (q *QP) PostedSends() int { return q.core.PostedSends() }
+
 // PostedReceives returns how many receives wait in the QP's queue or its SRQ,
 // or -1 if the ring cannot tell.
 func (q *QP) PostedReceives() int { return q.core.PostedReceives() }

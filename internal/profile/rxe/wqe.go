@@ -37,6 +37,11 @@ func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	return true, decodePayload(&w, slot[profile.Sizeof[sendWQE]():][:q.room], wr)
 }
 
+func (q *sendQueue) Unfetched() int {
+	n, _ := q.waiting() // the next Fetch reports the error
+	return int(n)
+}
+
 // Retire reports false because the provider rings after every post.
 func (q *sendQueue) Retire() bool {
 	q.release()

@@ -82,6 +82,13 @@ func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	return true, e.decode(wr)
 }
 
+func (q *sendQueue) Unfetched() (n int) {
+	for q.posted(q.fetched + n) {
+		n++
+	}
+	return n
+}
+
 // Retire looks at the queue after clearing an entry, because the provider
 // rings no doorbell if it finds the entry before its new ones still valid.
 func (q *sendQueue) Retire() bool {
