@@ -7,31 +7,12 @@ import (
 	"gsiw/tests/internal/harness"
 )
 
-// A trait is something that a scenario needs and not every profile has.
-type trait uint8
-
-const (
-	overRoCE trait = 1 << iota
-	overIWARP
-	withSRQ
-	ringsAlways // the provider rings for each post, even if the queue is busy
-)
-
-// faultProfiles are the devices that each scenario runs on.
-var faultProfiles = []struct {
-	spec string
-	has  trait
-}{
-	{"rxe", overRoCE | withSRQ | ringsAlways},
-	{"siw", overIWARP | withSRQ},
-}
-
 // A scenario is a script for c/probe.c, whose client is on device a and whose
 // server is on b. Steps are separated by semicolons or lines. A line that starts
 // with ">" is what the program must print; it must print nothing else.
 type scenario struct {
 	name   string
-	needs  trait
+	needs  string // a word that a provider may be without
 	faults string // given to `gsiwd run`, separated by spaces
 	script string
 }
@@ -58,17 +39,15 @@ func (c scenario) play(t *testing.T, spec string) {
 }
 
 func playAll(t *testing.T, scenarios []scenario) {
-	t.Parallel()
-	for _, p := range faultProfiles {
+	forEachProvider(t, func(t *testing.T, p provider) {
 		for _, c := range scenarios {
-			if p.has&c.needs == c.needs {
-				t.Run(p.spec+"/"+c.name, func(t *testing.T) {
-					t.Parallel()
-					c.play(t, p.spec)
-				})
-			}
+			t.Run(c.name, func(t *testing.T) {
+				p.skipIfWithout(t, c.needs, c.name)
+				t.Parallel()
+				c.play(t, p.spec)
+			})
 		}
-	}
+	})
 }
 
 func TestFaultReset(t *testing.T) {
@@ -88,7 +67,7 @@ func TestFaultReset(t *testing.T) {
 			> client RDMA_CM_EVENT_DEVICE_REMOVAL
 			> client recv 1-5 WR_FLUSH_ERR
 			quiet`},
-		{name: "flushes an SRQ", needs: withSRQ, script: `
+		{name: "flushes an SRQ", needs: "srq", script: `
 			srq; connect; recv 5; gsiwd inject reset,dev=a; poll 5
 			> client recv 1-5 WR_FLUSH_ERR
 			quiet; close
@@ -111,11 +90,11 @@ func TestFaultReset(t *testing.T) {
 			connect; recv 3; gsiwd inject reset,silent,dev=a; event; send 1; quiet; close
 			> client event: local catastrophic error
 			> closed`},
-		{name: "the peer runs out of retries", needs: overRoCE, script: `
+		{name: "the peer runs out of retries", needs: "roce", script: `
 			timeout 10; connect; gsiwd inject reset,dev=b; write 2; poll 2
 			> client write 1 RETRY_EXC_ERR
 			> client write 2 WR_FLUSH_ERR`},
-		{name: "the peer loses its connection", needs: overIWARP, script: `
+		{name: "the peer loses its connection", needs: "iwarp", script: `
 			connect; recv 1; gsiwd inject reset,dev=b; cm; poll 1
 			> client RDMA_CM_EVENT_DISCONNECTED
 			> client recv 1 WR_FLUSH_ERR`},
@@ -152,7 +131,7 @@ func TestFaultDevice(t *testing.T) {
 			> client event: port error on port 1
 			> client event: port active on port 1
 			> client write 1-3 SUCCESS`},
-		{name: "a QP that failed in a flap stays failed", needs: overRoCE, script: `
+		{name: "a QP that failed in a flap stays failed", needs: "roce", script: `
 			timeout 10; connect; gsiwd inject port-down,dev=a; event; port; server port; write 2; poll 2
 			> client event: port error on port 1
 			> client port down
@@ -163,12 +142,12 @@ func TestFaultDevice(t *testing.T) {
 			> client event: port active on port 1
 			> client port active
 			> client QP ERR`},
-		{name: "a port that settles loses packets while active", needs: overRoCE, script: `
+		{name: "a port that settles loses packets while active", needs: "roce", script: `
 			timeout 10; connect; gsiwd inject port-down,dev=a,for=1ms,settle=1h; event; event; write 1; poll 1
 			> client event: port error on port 1
 			> client event: port active on port 1
 			> client write 1 RETRY_EXC_ERR`},
-		{name: "a GID moves", needs: overRoCE, script: `
+		{name: "a GID moves", needs: "roce", script: `
 			connect; gid 1; gsiwd inject gid-move,dev=a; event; gid 1; gid 2; server gid 1
 			> client GID 1: its address
 			> client event: GID table change
@@ -184,7 +163,7 @@ func TestFaultDevice(t *testing.T) {
 		{name: "a timed overflow recovers by itself", script: `
 			connect; start; gsiwd inject doorbell-overflow,for=200ms; write 2; poll 2; took 200
 			> client write 1-2 SUCCESS`},
-		{name: "without recovery a queue waits for its next doorbell", needs: ringsAlways, script: `
+		{name: "without recovery a queue waits for its next doorbell", needs: "rings_always", script: `
 			connect; gsiwd inject doorbell-overflow,recover=false,for=1h; write 2; gsiwd clear; quiet; write 1; poll 3
 			> client write 1-3 SUCCESS`},
 		{name: "any event", script: `
@@ -231,20 +210,20 @@ func TestFaultVerbsAndRequests(t *testing.T) {
 		{name: "a stall lasts until it is cleared", script: `
 			connect; gsiwd inject stall,qp=1; write 2; quiet; gsiwd clear 1; poll 2
 			> client write 1-2 SUCCESS`},
-		{name: "RNR delays", needs: overRoCE, faults: "rnr,for=200ms", script: `
+		{name: "RNR delays", needs: "roce", faults: "rnr,for=200ms", script: `
 			connect; server recv 2; start; send 2; poll 2; took 200; server poll 2
 			> client send 1-2 SUCCESS
 			> server recv 1-2 SUCCESS`},
-		{name: "RNR without retries", needs: overRoCE, faults: "rnr,after=1", script: `
+		{name: "RNR without retries", needs: "roce", faults: "rnr,after=1", script: `
 			rnr-retry 0; connect; server recv 3; send 3; poll 3
 			> client send 1 SUCCESS
 			> client send 2 RNR_RETRY_EXC_ERR
 			> client send 3 WR_FLUSH_ERR`},
-		{name: "RNR ends a stream", needs: overIWARP, faults: "rnr", script: `
+		{name: "RNR ends a stream", needs: "iwarp", faults: "rnr", script: `
 			connect; server recv 1; send 1; server poll 1; cm
 			> server recv 1 WR_FLUSH_ERR
 			> client RDMA_CM_EVENT_DISCONNECTED`},
-		{name: "messages that find no receive are not counted", needs: overRoCE, faults: "wc-error,op=recv,after=1", script: `
+		{name: "messages that find no receive are not counted", needs: "roce", faults: "wc-error,op=recv,after=1", script: `
 			connect; send 2; quiet; server recv 2; server poll 2
 			> server recv 1 SUCCESS
 			> server recv 2 GENERAL_ERR`},
@@ -262,26 +241,26 @@ func TestFaultPackets(t *testing.T) {
 		> client read 21-23 SUCCESS`
 	playAll(t, []scenario{
 		{name: "a lost packet is sent again", faults: "drop,psn=3", script: traffic},
-		{name: "lost responses", needs: overRoCE, faults: "drop,op=ack drop,op=read_response", script: traffic},
+		{name: "lost responses", needs: "roce", faults: "drop,op=ack drop,op=read_response", script: traffic},
 		{name: "random loss", faults: "drop,prob=10%,op=send,try=1", script: traffic},
-		{name: "a lost RTU", needs: overRoCE, faults: "drop,op=cm_rtu", script: traffic},
+		{name: "a lost RTU", needs: "roce", faults: "drop,op=cm_rtu", script: traffic},
 		{name: "duplicates", faults: "duplicate,prob=1", script: traffic},
 		{name: "reordering", faults: "reorder,after=4,count=3", script: traffic},
-		{name: "corruption is caught and mended", needs: overRoCE, faults: "corrupt,psn=5", script: traffic},
+		{name: "corruption is caught and mended", needs: "roce", faults: "corrupt,psn=5", script: traffic},
 		{name: "delay", faults: "delay,by=200ms,op=write", script: `
 			timeout 20; connect; start; write 1; poll 1; read 1; poll 1; took 200
 			> client write 1 SUCCESS
 			> client read 2 SUCCESS`},
-		{name: "loss exhausts the retries of the request at fault", needs: overRoCE, faults: "drop,op=read,for=1h", script: `
+		{name: "loss exhausts the retries of the request at fault", needs: "roce", faults: "drop,op=read,for=1h", script: `
 			timeout 10; connect; write 2; read 1; write 2; poll 5
 			> client write 1-2 SUCCESS
 			> client read 3 RETRY_EXC_ERR
 			> client write 4-5 WR_FLUSH_ERR`},
-		{name: "corruption ends a stream", needs: overIWARP, faults: "corrupt,op=send", script: `
+		{name: "corruption ends a stream", needs: "iwarp", faults: "corrupt,op=send", script: `
 			connect; server recv 1; send 1; server poll 1; cm
 			> server recv 1 WR_FLUSH_ERR
 			> client RDMA_CM_EVENT_DISCONNECTED`},
-		{name: "a cut connection", needs: overIWARP, faults: "disconnect,op=send,after=1", script: `
+		{name: "a cut connection", needs: "iwarp", faults: "disconnect,op=send,after=1", script: `
 			connect; server recv 2; send 1; server poll 1; send 1; server poll 1; cm
 			> server recv 1 SUCCESS
 			> server recv 2 WR_FLUSH_ERR
@@ -291,14 +270,13 @@ func TestFaultPackets(t *testing.T) {
 
 // The tools of rdma-core meet faults, with the two sides in different processes.
 func TestFaultsInRealTools(t *testing.T) {
-	t.Parallel()
-	for _, p := range faultProfiles {
-		t.Run(p.spec+"/rping rides out loss", func(t *testing.T) {
+	forEachProvider(t, func(t *testing.T, p provider) {
+		t.Run("rping rides out loss", func(t *testing.T) {
 			t.Parallel()
 			pair := harness.NewPair(t, harness.TwoDaemons, p.spec, "--strict", "--fault drop,after=5", "--fault delay,by=1ms,prob=0.5")
 			pair.Talk("rping -s -a {self} -C 30 -V", "rping -c -a {server} -C 30 -V")
 		})
-		t.Run(p.spec+"/rping is told of a reset, and works again after it", func(t *testing.T) {
+		t.Run("rping is told of a reset, and works again after it", func(t *testing.T) {
 			t.Parallel()
 			pair := harness.NewPair(t, harness.OneDevice, p.spec, "--fault reset,after=20")
 			server := pair.Server.Start(pair.Expand(pair.Server, "rping -s -a {self}")...).AwaitListening()
@@ -308,7 +286,7 @@ func TestFaultsInRealTools(t *testing.T) {
 			pair.Await("the device's return", func() bool { return strings.Contains(pair.Server.Run("ibv_devices").Stdout, pair.Server.Device) })
 			pair.Talk("rping -s -a {self} -C 3 -V", "rping -c -a {server} -C 3 -V")
 		})
-	}
+	})
 	t.Run("pingpong names the status, and gsiwd the rule", func(t *testing.T) {
 		t.Parallel()
 		pair := harness.NewPair(t, harness.TwoDaemons, "rxe", "-v", "--fault wc-error,status=retry_exc_err,after=7")

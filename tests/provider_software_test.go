@@ -27,6 +27,8 @@ var softwareProviders = []provider{
 			"resize_cq":    "the provider has no resize_cq",
 			"resize_srq":   "the provider cannot map a new ring",
 			"reset_check":  "the provider does not check the state",
+			"odp":          "Linux's siw has no on-demand paging",
+			"rings_always": "the provider rings only if the send queue seems idle",
 			"vendor_codes": "its CQE holds a status, and nothing else",
 		},
 	},

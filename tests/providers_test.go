@@ -17,6 +17,7 @@ import (
 // of a vendor are in provider_NAME_test.go.
 var providers = slices.Concat(
 	softwareProviders,
+	qedrProviders,
 )
 
 // A provider is a device, and what its provider library can do on it.
@@ -28,7 +29,7 @@ type provider struct {
 	unpackaged bool
 
 	// without says what is left out, and why. A key is the name or a need of one of
-	// providerPrograms or of a case of c/verbs.c, or the name of a fault scenario.
+	// providerPrograms, of a case of c/verbs.c, or of a fault scenario.
 	without map[string]string
 	// fixedIn gives the version of rdma-core from which an entry of without lapses.
 	fixedIn map[string]int
@@ -123,15 +124,15 @@ var providerPrograms = []struct {
 	{"write_lat", "roce", perftest, "ib_write_lat -s 16 -n 10"},
 	{"read_bw", "roce", perftest, "ib_read_bw -s 5000 -n 200"},
 	{"atomic_bw", "roce atomics", perftest, "ib_atomic_bw -n 200"},
-	{"send_bw_by_cm", "iwarp", perftestByCM, "ib_send_bw -s 100 -n 300"},
-	{"write_bw_by_cm", "iwarp", perftestByCM, "ib_write_bw -s 65536 -n 200"},
-	{"read_bw_by_cm", "iwarp", perftestByCM, "ib_read_bw -s 5000 -n 200"},
+	{"send_bw_by_cm", "", perftestByCM, "ib_send_bw -R -s 100 -n 300"},
+	{"write_bw_by_cm", "iwarp", perftestByCM, "ib_write_bw -R -s 65536 -n 200"},
+	{"read_bw_by_cm", "iwarp", perftestByCM, "ib_read_bw -R -s 5000 -n 200"},
 	{"rping", "", validatedPings, "rping -V -v -C 100 -S 1000 -a {server}"},
 }
 
-// perftestByCM is perftest for iWARP.
+// perftestByCM is perftest with -R, which leaves the choice of a GID to rdma_cm.
 func perftestByCM(p *harness.Pair, command string) {
-	command += " -d {dev} -R -F"
+	command += " -d {dev} -F"
 	_, client := p.Talk(command, command+" {server}")
 	client.Matches(`^ *\d+ +\d+ +\d+\.\d+ +\d+\.\d+`)
 }
@@ -146,7 +147,11 @@ func TestProviderPrograms(t *testing.T) {
 		for _, program := range providerPrograms {
 			t.Run(program.name, func(t *testing.T) {
 				p.skipIfWithout(t, append(strings.Fields(program.needs), program.name)...)
-				program.run(harness.NewPair(t, harness.OneDevice, p.spec), program.command)
+				command := program.command
+				if strings.Contains(command, " -R ") {
+					command = listenFirst(t) + command
+				}
+				program.run(harness.NewPair(t, harness.OneDevice, p.spec), command)
 			})
 		}
 	})

@@ -10,32 +10,6 @@ import (
 	"gsiw/tests/internal/harness"
 )
 
-// verbsDevices are the devices that tests/c/verbs.c runs on.
-var verbsDevices = []struct {
-	spec  string
-	iWARP bool
-	// without names the cases, or the needs of cases, that are left out, and why.
-	without map[string]string
-}{
-	{spec: "rxe", without: map[string]string{
-		"rereg": "the provider has no rereg_mr",
-	}},
-	{spec: "siw", iWARP: true, without: map[string]string{
-		"send_imm":    "the provider cannot post it",
-		"write_imm":   "the provider cannot post it",
-		"atomics":     "the provider cannot post them",
-		"window_1":    "the provider has no windows",
-		"window_2":    "the provider has no windows",
-		"rereg":       "the provider has no rereg_mr",
-		"odp":         "Linux's siw has no on-demand paging",
-		"wr_api":      "the provider has no ibv_wr_* interface",
-		"extended_cq": "the provider has no extended CQs",
-		"resize_cq":   "the provider has no resize_cq",
-		"resize_srq":  "the provider cannot map a new ring",
-		"reset_check": "the provider does not check the state",
-	}},
-}
-
 // verbsProgram builds tests/c/verbs.c with all its cases.
 func verbsProgram(t *testing.T) string {
 	t.Helper()
@@ -47,29 +21,22 @@ func verbsProgram(t *testing.T) string {
 }
 
 func TestVerbs(t *testing.T) {
-	t.Parallel()
-	for _, device := range verbsDevices {
-		t.Run(device.spec, func(t *testing.T) {
-			t.Parallel()
-			argv := []string{verbsProgram(t), "-w", "iwarp"}
-			if device.iWARP {
-				argv = []string{argv[0], "-c", "-w", "roce", "-w", "uc", "-w", "ud"}
+	forEachProvider(t, func(t *testing.T, p provider) {
+		argv := []string{verbsProgram(t)}
+		if p.iWARP {
+			argv = append(argv, "-c")
+		}
+		for _, word := range slices.Sorted(maps.Keys(p.omissions(t))) {
+			argv = append(argv, "-w", word)
+		}
+		result := harness.New(t).Run("--device "+p.spec, argv...)
+		for line := range strings.Lines(result.Stdout) {
+			if strings.HasPrefix(line, "FAIL ") {
+				t.Error(strings.TrimSpace(line))
 			}
-			for _, word := range slices.Sorted(maps.Keys(device.without)) {
-				argv = append(argv, "-w", word)
-			}
-			result := harness.New(t).Run("--device "+device.spec, argv...)
-			for line := range strings.Lines(result.Stdout) {
-				if strings.HasPrefix(line, "FAIL ") {
-					t.Error(strings.TrimSpace(line))
-				}
-			}
-			result.OK().Matches(`^ok send$`)
-			for word := range device.without {
-				result.Matches(`^skip \w+ ` + word + `$`) // or the table is out of date
-			}
-		})
-	}
+		}
+		result.OK().Matches(`^ok send$`)
+	})
 }
 
 func TestVerbsWithoutTheIoctlInterface(t *testing.T) {

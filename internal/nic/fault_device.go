@@ -68,6 +68,7 @@ func (s *faultState) act(a *fault.Active, p *Port, q *QP) bool {
 	case fault.GIDMove:
 		p.moveGID()
 	case fault.DoorbellOverflow:
+		s.fabric.poll() // what was stored before the overflow gets through
 		d.doorbells.Overflow()
 		s.keep(a, cmp.Or(a.For, reset.DefaultDuration), func() {
 			s.fabric.poll() // what was stored during the overflow is lost in it

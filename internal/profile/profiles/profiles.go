@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"gsiw/internal/profile"
+	"gsiw/internal/profile/qedr"
 	"gsiw/internal/profile/rxe"
 	"gsiw/internal/profile/siw"
 )
@@ -14,6 +15,7 @@ import (
 var All = []*profile.Profile{
 	rxe.Profile,
 	siw.Profile,
+	qedr.Profile,
 }
 
 // Find returns the profile with the given name.

@@ -1,0 +1,137 @@
+// Package qedr is the profile of the QLogic and Marvell FastLinQ cards. The
+// provider allocates every ring in private memory. Its doorbells are stores of
+// running counts, and it copies each to a record from which a lost one is replayed.
+package qedr
+
+import (
+	"fmt"
+
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/internal/profile/dma"
+	"gsiw/internal/uapi/ibdev"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+// Profile describes the driver.
+var Profile = &profile.Profile{
+	Name:       "qedr",
+	DeviceName: "qedr%d",
+	Module:     "qedr",
+	DriverID:   11,
+	ABIVersion: 8,
+	Library:    "qedr",
+	Package:    "ibverbs-providers",
+	Transports: []verbs.Transport{verbs.RoCE, verbs.IWARP},
+	New:        newCard,
+}
+
+// The card is a QL41000.
+const (
+	pciVendor = 0x1077
+	pciDevice = 0x8070
+)
+
+func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
+	protocol := "RoCE"
+	if t == verbs.IWARP {
+		protocol = "iWARP"
+	}
+	return &profile.Card{
+		Model:           newModel(t),
+		Description:     "QLogic 579xx RoCE HCA",
+		VendorID:        pciVendor,
+		PartID:          pciDevice,
+		FirmwareVersion: 8<<24 | 59<<16 | 1<<8,
+		Firmware:        "8.59.1.0",
+		PCI:             &ibdev.PCI{Vendor: pciVendor, Device: pciDevice},
+		Attributes:      map[string]string{"hw_rev": "0x0", "hca_type": fmt.Sprintf("FastLinQ QL%x %s", pciDevice, protocol)},
+		Width:           1,  // 1X
+		Speed:           32, // EDR, for 25 Gb/s
+		Open:            open,
+	}
+}
+
+func newModel(t verbs.Transport) nic.Model {
+	m := nic.FullModel(t).Without(nic.AllFeatures &^ (nic.FeatureSRQ | nic.FeatureAtomics | nic.FeatureSQD))
+	m.Opcodes = qp.Opcodes(opcodes...)
+	if t == verbs.IWARP {
+		m = m.Without(nic.FeatureAtomics)
+		m.Opcodes &^= qp.Opcodes(verbs.SendImm, verbs.WriteImm)
+	}
+	m.SendStatuses, m.RecvStatuses, m.VendorCodes = sendStatuses.errors(), recvStatuses.errors(), true
+	l := &m.Limits
+	l.MaxSGE, l.MaxSGERd, l.MaxSRQSGE, l.MaxInline = maxSGE, maxSGE, maxSGE, maxInline
+	l.MaxQPWR, l.MaxSRQWR = maxWR, maxWR
+	l.MaxQP, l.MaxCQ, l.MaxSRQ = 1<<13, 1<<14, 1<<13 // an ICID has 16 bits, and each record is a mapping
+	l.MaxMR = 1 << 17                                // a key in an RQ has 26 bits
+	return m
+}
+
+type context struct {
+	profile.Base
+	*window
+	env *profile.Env
+	qps map[verbs.QPN]*queuePair
+}
+
+func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
+	l := &env.Device().Model().Limits
+	recovery := profile.Load[contextReq](c.In).Flags&flagDoorbellRecovery != 0
+	w, err := newWindow(env.Arena, int(2*l.MaxQP+l.MaxCQ), recovery)
+	if err != nil {
+		return nil, err
+	}
+	profile.Store(c.Out, contextResp{
+		DoorbellOffset: w.region.Offset, DoorbellSize: uint32(len(w.region.Bytes)),
+		MaxSendWR: l.MaxQPWR, MaxRecvWR: l.MaxQPWR, MaxSRQWR: l.MaxSRQWR, MaxCQEs: l.MaxCQE,
+		SendElements: maxSendElements, RecvElements: maxSGE, SRQMaxSGEs: maxSGE,
+	})
+	return &context{window: w, env: env, qps: map[verbs.QPN]*queuePair{}}, nil
+}
+
+func (x *context) model() *nic.Model { return x.env.Device().Model() }
+
+func (x *context) AllocPD(c *profile.Call, pd *nic.PD) error {
+	profile.Store(c.Out, allocPDResp{ID: pd.Num()})
+	return nil
+}
+
+func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, error) {
+	if err := profile.NeedRoom[createCQResp](c); err != nil {
+		return nil, err
+	}
+	ring, err := newRing("the completion queue", c.Process, profile.Load[createCQReq](c.In).Ring, cqeSize, spec.Entries+1)
+	if err != nil {
+		return nil, err
+	}
+	q := &completionQueue{
+		writer: dma.Writer{Ring: ring, Valid: cqeToggle}, qps: x.qps, warn: x.env.Warn,
+		arming: arming{wake: spec.CQ.Publish, unreadEvents: spec.UnreadEvents},
+	}
+	if q.bell, err = x.add(spec.CQ.Doorbell()); err != nil {
+		return nil, err
+	}
+	spec.Entries = min(ring.Len-1, x.model().Limits.MaxCQE)
+	resp := createCQResp{ICID: q.bell.icid()}
+	resp.Doorbell, resp.Record = q.bell.offsets()
+	profile.Store(c.Out, resp)
+	return q, nil
+}
+
+func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.SRQ, err error) {
+	req := profile.Load[createSRQReq](c.In)
+	q := &sharedQueue{producers: dma.Record{Name: "the SRQ's producer pair", Mem: c.Process, Addr: req.Producers}}
+	if q.chain, err = newChain("the shared receive queue", c.Process, req.Ring, spec.MaxWR, maxSRQElements); err != nil {
+		return nil, err
+	}
+	if err = q.producers.Check(producersSize); err != nil {
+		return nil, err
+	}
+	spec.MaxSGE = x.model().Limits.MaxSRQSGE
+	profile.Store(c.Out, createSRQResp{ID: uint16(spec.SRQ.Num())})
+	return q, nil
+}
+
+func (x *context) Close() { x.region.Free() }
