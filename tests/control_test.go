@@ -83,6 +83,7 @@ func TestRulesThatCannotActAreRefused(t *testing.T) {
 		"--fault disconnect":                                 "needs a TCP stream",
 		"--fault drop,op=ack --device siw":                   "RoCE",
 		"--fault wc-error,status=retry_exc_err --device siw": "(?i)retry_exc_err.*rem_access_err",
+		"--fault wc-error,vendor=0x800f3 --device siw":       "no vendor code",
 		"--seed -1": "whole number",
 	} {
 		s.Run(flags, "echo", "it ran").Exits(125).Matches(want).Lacks("it ran")

@@ -15,6 +15,7 @@ type scenario struct {
 	needs  string // a word that a provider may be without
 	faults string // given to `gsiwd run`, separated by spaces
 	script string
+	idle   int // how many rules never fire
 }
 
 func (c scenario) play(t *testing.T, spec string) {
@@ -33,8 +34,12 @@ func (c scenario) play(t *testing.T, spec string) {
 	for rule := range strings.FieldsSeq(c.faults) {
 		flags += " --fault " + rule
 	}
-	if got := harness.New(t).Run(flags, argv...).OK().Lacks("never fired").Stdout; got != want.String() {
-		t.Errorf("the program saw:\n%swant:\n%s", got, &want)
+	r := harness.New(t).Run(flags, argv...).OK()
+	if r.Stdout != want.String() {
+		t.Errorf("the program saw:\n%swant:\n%s", r.Stdout, &want)
+	}
+	if idle := strings.Count(r.Stderr, "never fired"); idle != c.idle {
+		t.Errorf("%d rules never fired, want %d", idle, c.idle)
 	}
 }
 
@@ -230,6 +235,30 @@ func TestFaultVerbsAndRequests(t *testing.T) {
 		{name: "a CQ overruns", faults: "cq-overrun,qp=1", script: `
 			connect; write 1; event
 			> client event: CQ error`},
+	})
+}
+
+func TestFaultSelectors(t *testing.T) {
+	const onlyServerFails = `
+		write 1; poll 1; server write 1; server poll 1
+		> client write 1 SUCCESS
+		> server write 1 GENERAL_ERR`
+	playAll(t, []scenario{
+		{name: "dev and port", script: "connect; gsiwd inject wc-error,dev=b,port=1" + onlyServerFails},
+		{name: "peer", script: "connect; gsiwd inject wc-error,peer=127.0.0.2" + onlyServerFails},
+		{name: "qp", script: "connect; gsiwd inject wc-error,qp=2" + onlyServerFails},
+		{name: "pid", script: `
+			connect; gsiwd inject wc-error,pid=1; write 1; poll 1
+			> client write 1 SUCCESS
+			gsiwd inject wc-error,pid=$PPID; write 1; poll 1
+			> client write 2 GENERAL_ERR`, idle: 1},
+		{name: "at", script: `
+			connect; start; gsiwd inject port-down,dev=a,at=200ms; event; took 200
+			> client event: port error on port 1`},
+		{name: "a QP that is yet to be made", faults: "qp-fatal,qp=1", script: `
+			connect; write 1; event; poll 1
+			> client event: local work queue catastrophic error
+			> client write 1 WR_FLUSH_ERR`},
 	})
 }
 

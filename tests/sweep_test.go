@@ -44,14 +44,14 @@ func TestSweepFindsAPlantedCrashAndHang(t *testing.T) {
 func TestSweepPassesTheRepairedTwin(t *testing.T) {
 	t.Parallel()
 	harness.New(t).Exec("gsiwd", "sweep", "--timeout", "1m", "--", harness.C(t, "sweep_subject")).OK().
-		Matches(`^\d+ faults: [1-9]\d* survived, [1-9]\d* failed cleanly, 0 crashed, 0 hung$`,
+		Matches(`^\d+ tried: [1-9]\d* survived, [1-9]\d* failed cleanly, 0 crashed, 0 hung$`,
 			`survived +verb-error,verb=destroy_qp`, `failed cleanly +port-down,after=2`, `failed cleanly +wc-error`)
 }
 
 func TestSweepIsBounded(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
-	s.Exec("gsiwd", "sweep", "--max-runs", "2", "--timeout", "1m", "--", harness.C(t, "sweep_subject")).OK().Matches(`^2 faults`, `^\d+ more were not tried`)
+	s.Exec("gsiwd", "sweep", "--max-runs", "2", "--timeout", "1m", "--", harness.C(t, "sweep_subject")).OK().Matches(`^2 tried`, `^\d+ more were not tried`)
 	s.Exec("gsiwd", "sweep", "--", "sh", "-c", "echo broken; exit 3").Exits(125).Contains("status 3", "broken")
 	s.Exec("gsiwd", "sweep", "--", "true").Exits(125).Contains("nothing to sweep")
 	s.Exec("gsiwd", "sweep", "--device", "rxe,listen=127.0.0.2", "--", "true").Exits(125).Contains("private")

@@ -63,7 +63,7 @@ func (r *Report) WriteText(w io.Writer) error {
 			totals = append(totals, fmt.Sprint(n, " ", o))
 		}
 	}
-	fmt.Fprintf(&b, "%d faults: %s\n", len(r.Results), strings.Join(totals, ", "))
+	fmt.Fprintf(&b, "%d tried: %s\n", len(r.Results), strings.Join(totals, ", "))
 	if r.LeftOut != 0 {
 		fmt.Fprintf(&b, "%d more were not tried; --max-runs sets the bound\n", r.LeftOut)
 	}
