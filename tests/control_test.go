@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -212,7 +213,8 @@ func TestServeTellsSystemdAndPrometheus(t *testing.T) {
 	}
 	var conn net.Conn
 	s.Do(func() (err error) { conn, err = net.Dial("tcp", url[1]); return err })
-	client := http.Client{Transport: &http.Transport{Dial: func(string, string) (net.Conn, error) { return conn, nil }}}
+	dial := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	client := http.Client{Transport: &http.Transport{DialContext: dial}}
 	response, err := client.Get(url[0])
 	if err != nil {
 		t.Fatal(err)
