@@ -155,7 +155,7 @@ func Gsiwd(t testing.TB) string {
 		if given := os.Getenv("GSIW_TEST_GSIWD"); given != "" {
 			return exec.Command("cp", given, out)
 		}
-		cmd := exec.Command("go", "build", "-buildvcs=false", "-o", out, "gsiw/cmd/gsiwd")
+		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", out, "gsiw/cmd/gsiwd")
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		return cmd
 	})
