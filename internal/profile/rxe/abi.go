@@ -92,8 +92,18 @@ type cqe struct {
 	ImmOrKey                          [4]byte
 	QPN, SrcQPN                       verbs.QPN
 	Flags                             uint32
-	_                                 [8]byte // InfiniBand addressing
+	_                                 [4]byte // P_Key index and source LID
+	SL                                uint8
+	_                                 [3]byte
 }
+
+// RoCE has no service level, so mlx5 and hns report in its place which header a
+// datagram came with, as A17.4.5.1 asks. Linux's rxe leaves 0, which means RoCE v1,
+// and a program that believes that misreads the addresses of every IPv4 datagram.
+const (
+	slIPv6 = 1
+	slIPv4 = 2
+)
 
 // enum ibv_wc_opcode.
 var wcOpcodes = [...]uint32{

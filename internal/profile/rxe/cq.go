@@ -97,7 +97,10 @@ func encodeCQE(c *verbs.Completion) cqe {
 	}
 	e.Opcode = wcRecv
 	if c.GRH {
-		e.Flags = wcGRH
+		e.Flags, e.SL = wcGRH, slIPv6
+		if c.IPv4 {
+			e.SL = slIPv4
+		}
 	}
 	switch c.Opcode {
 	case verbs.WriteImm:
