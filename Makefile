@@ -1,4 +1,12 @@
 GO ?= go
+PREFIX ?= /usr/local
+DIST ?= dist
+
+# A release's tag without its v, or else the date and commit.
+VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' 2>/dev/null)),$\
+	$(shell git log -1 --format=0.0.0+%cd.%h --date=format:%Y%m%d 2>/dev/null),0.0.0)
+BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -X main.release=$(VERSION)'
+
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 NEW_RDMA_CORE := 65
@@ -8,10 +16,20 @@ TAGS := full,interop
 
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v '^gsiw/tests')
 
-.PHONY: build demo deps test test-full test-race lint cross clean
+.PHONY: build install dist demo deps test test-full test-race lint cross clean
 
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/gsiwd ./cmd/gsiwd
+	$(BUILD) -o bin/gsiwd ./cmd/gsiwd
+
+# Root's PATH often lacks Go, so "sudo make install" takes what "make" has built.
+install: $(if $(shell command -v $(GO)),build,bin/gsiwd)
+	packaging/install bin/gsiwd '$(DESTDIR)' '$(PREFIX)'
+
+dist: build
+	for arch in amd64 arm64; do \
+		GOARCH=$$arch $(BUILD) -o bin/$$arch/gsiwd ./cmd/gsiwd && \
+		packaging/dist bin/$$arch/gsiwd $$arch '$(VERSION)' '$(abspath $(DIST))' || exit; \
+	done
 
 demo: build
 	@scripts/install-packages demo
@@ -48,7 +66,7 @@ $(LINT):
 	GOBIN=$(abspath $(@D)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 cross:
-	CGO_ENABLED=0 GOARCH=arm64 $(GO) build -trimpath -o bin/arm64/gsiwd ./cmd/gsiwd
+	GOARCH=arm64 $(BUILD) -o bin/arm64/gsiwd ./cmd/gsiwd
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet -tags $(TAGS) ./...
 
 clean:

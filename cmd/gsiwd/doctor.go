@@ -13,7 +13,8 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Check that this machine can run gsiwd",
 		Long: "Doctor tries what a run needs of the kernel, looks for rdma-core's libraries, and\n" +
 			"says how to mend what is wrong. It exits with 1 if a plain `gsiwd run` would not work.",
-		Args: cobra.NoArgs,
+		Example: "  gsiwd doctor\n  docker run --rm my-ci-image gsiwd doctor    # ask inside the container that runs the tests",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			healthy, err := doctor.Print(cmd.OutOrStdout(), doctor.Examine(profiles.All))
 			if err == nil && !healthy {

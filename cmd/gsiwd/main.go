@@ -47,11 +47,16 @@ func newRootCommand() *cobra.Command {
 		Short: "An RDMA NIC in one unprivileged process",
 		Long: "gsiwd stands in for the kernel and an RDMA NIC, so that unmodified programs run\n" +
 			"without either. It speaks RoCEv2 and iWARP, and it fails on request.",
+		Example: "  gsiwd demo                                    # see what an RDMA NIC does\n" +
+			"  gsiwd run -- make test                        # the tests see rxe0\n" +
+			"  gsiwd run --fault reset,after=100 -- ./app    # the device resets under load",
+		Version:       version(),
 		Args:          unknownCommand,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.Flags().Bool("version", false, "print the version") // without cobra's -v, which is run's --verbose
 	root.SetFlagErrorFunc(badFlag)
 	root.AddCommand(
 		newRunCommand(),
