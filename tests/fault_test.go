@@ -228,10 +228,10 @@ func TestFaultVerbsAndRequests(t *testing.T) {
 			connect; server recv 1; send 1; server poll 1; cm
 			> server recv 1 WR_FLUSH_ERR
 			> client RDMA_CM_EVENT_DISCONNECTED`},
-		{name: "messages that find no receive are not counted", needs: "roce", faults: "wc-error,op=recv,after=1", script: `
+		{name: "messages that find no receive are not counted", needs: "roce", faults: "wc-error,op=recv,status=loc_prot_err,after=1", script: `
 			connect; send 2; quiet; server recv 2; server poll 2
 			> server recv 1 SUCCESS
-			> server recv 2 GENERAL_ERR`},
+			> server recv 2 LOC_PROT_ERR`},
 		{name: "a CQ overruns", faults: "cq-overrun,qp=1", script: `
 			connect; write 1; event
 			> client event: CQ error`},

@@ -2,7 +2,11 @@ package tests
 
 import (
 	"maps"
+	"slices"
+	"testing"
 
+	"gsiw/control"
+	"gsiw/tests/internal/harness"
 	"gsiw/verbs"
 )
 
@@ -47,5 +51,32 @@ func qedrRow(spec string, iWARP bool, without map[string]string) provider {
 			6: verbs.RemInvRDReqErr, 7: verbs.WRFlushErr,
 			8: verbs.Success, // a bug of the provider, in 65 too
 		},
+	}
+}
+
+func TestProviderQedrCases(t *testing.T) {
+	t.Parallel()
+	program := harness.C(t, "verbs", "c/verbs/rig.c", "c/qedr.c", "-lrdmacm", "-libverbs")
+	harness.New(t).Run("--device qedr", program).OK().Contains("ok too_many_sges").Lacks("FAIL")
+}
+
+// The table holds what the provider stored: its queue's number, then its count.
+func TestProviderQedrRecoveryTable(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.Run("--device qedr,addr=127.0.0.2 --device qedr,addr=127.0.0.3",
+		probe(t, "connect; gsiwd inject doorbell-overflow,for=1h; write 3; recv 2; quiet; gsiwd status --json >status.json")...).OK()
+	device := readReport(t, s, "status.json").Devices[0]
+	qpn := device.QPs[0].QPN
+	for _, want := range []control.Doorbell{
+		{Kind: "sq", Queue: qpn, Value: 3<<16 | uint64(qpn)},
+		{Kind: "rq", Queue: qpn, Value: 2<<16 | uint64(qpn)},
+	} {
+		if !slices.Contains(device.Doorbells.Table, want) {
+			t.Errorf("the table is %+v, without %+v", device.Doorbells.Table, want)
+		}
+	}
+	if device.Work.Sends != 0 {
+		t.Errorf("the device took %d requests whose doorbells were dropped", device.Work.Sends)
 	}
 }

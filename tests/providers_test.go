@@ -157,14 +157,19 @@ func TestProviderPrograms(t *testing.T) {
 	})
 }
 
-// ask runs c/provider.c.
-func (p provider) ask(t *testing.T, args ...string) harness.Result {
+// command returns a command line of c/provider.c.
+func (p provider) command(t *testing.T, args ...string) []string {
 	t.Helper()
 	argv := []string{harness.C(t, "provider", "c/verbs/rig.c", "-lrdmacm", "-libverbs")}
 	if p.iWARP {
 		argv = append(argv, "-c")
 	}
-	return harness.New(t).Run("--device "+p.spec, append(argv, args...)...).OK()
+	return append(argv, args...)
+}
+
+func (p provider) ask(t *testing.T, args ...string) harness.Result {
+	t.Helper()
+	return harness.New(t).Run("--device "+p.spec, p.command(t, args...)...).OK()
 }
 
 func TestProviderLibrary(t *testing.T) {
