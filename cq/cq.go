@@ -38,6 +38,7 @@ type Config struct {
 	IgnoreOverrun bool   // lose completions that do not fit, and carry on
 	Notify        func() // raises a completion event
 	Overrun       func() // called once, when the queue becomes unusable
+	Pushed        func() // if not nil, called for each entry that the ring has taken
 }
 
 // CQ is a completion queue.
@@ -65,6 +66,9 @@ func (q *CQ) Offer(c *verbs.Completion) bool {
 	}
 	if !q.cfg.Ring.Push(c) {
 		return false
+	}
+	if q.cfg.Pushed != nil {
+		q.cfg.Pushed()
 	}
 	q.unpublished = true
 	q.solicited = q.solicited || c.Solicited || c.Status != verbs.Success

@@ -36,6 +36,7 @@ type Frame struct {
 	Data    []byte
 	Opcode  iwarp.Opcode
 	Request verbs.Opcode // unless it is a response or a Terminate
+	Tag     Tag          // of that request
 	Ends    bool         // a request that Sent is to complete
 }
 

@@ -44,6 +44,9 @@ func (q *QP) Expire(now time.Duration) {
 		return
 	}
 	r.deadline = 0
+	if o := q.cfg.Observer; o != nil {
+		o.Expired(r.rnrWait, q.psn(r.acked))
+	}
 	if r.rnrWait {
 		r.rnrWait = false
 		q.cfg.Host.Wake()

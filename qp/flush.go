@@ -57,7 +57,7 @@ func (q *QP) flush() bool {
 func (q *QP) flushSends() bool {
 	for range flushBudget {
 		if q.sq.count == 0 {
-			if w, _ := q.sq.fetch(q.cfg.SQ); w == nil {
+			if w, _ := q.fetchSend(); w == nil {
 				return false
 			}
 		}
@@ -100,6 +100,6 @@ func (q *QP) takeForFlush() bool {
 			return false
 		}
 	}
-	ok, _ := q.rq.fetch(q.cfg.RQ)
+	ok, _ := q.fetchRecv()
 	return ok
 }

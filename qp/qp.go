@@ -31,6 +31,7 @@ type Config struct {
 	SRQ            *SRQ
 
 	Host     Host
+	Observer Observer // may be nil
 	Batch    *Batch
 	Counters *Counters
 }
@@ -141,6 +142,9 @@ func (q *QP) Answer() {
 func (q *QP) Receive(now time.Duration, packets []rocev2.Packet) {
 	for i := range packets {
 		p := &packets[i]
+		if q.cfg.Observer != nil {
+			q.cfg.Observer.Packet(p)
+		}
 		switch {
 		case !q.accepts(p):
 			q.cfg.Counters.Discarded++

@@ -77,7 +77,7 @@ func recvRefusal(status verbs.Status, f *verbs.Failure) *refusal {
 func (q *QP) takeRecv() *refusal {
 	q.rq.offset = 0
 	if !q.rq.taken { // UC keeps the receive of a message that it gave up
-		ok, err := q.rq.fetch(q.cfg.RQ)
+		ok, err := q.fetchRecv()
 		if err != nil {
 			return recvRefusal(verbs.LocQPOpErr, failure(verbs.CauseMalformed, "%v", err))
 		}

@@ -159,6 +159,9 @@ func (q *QP) emit(w *wqe, limit int) *verbs.Failure {
 func (q *QP) start(w *wqe, packets int) {
 	w.started, w.first, w.end = true, q.req.tail, q.req.tail+seq(packets)
 	q.req.tail = w.end
+	if o := q.cfg.Observer; o != nil {
+		o.Numbered(w.tag, q.psn(w.first), packets)
+	}
 }
 
 func packetCount(length, mtu int) int { return max(1, (length+mtu-1)/mtu) }

@@ -38,6 +38,7 @@ var (
 // wqe is a send request that has been fetched and is not complete.
 type wqe struct {
 	verbs.SendWR
+	tag     Tag
 	length  int
 	started bool
 
@@ -121,7 +122,7 @@ func (q *QP) fetch() bool {
 	if !q.sq.rung || q.paused() {
 		return false
 	}
-	w, err := q.sq.fetch(q.cfg.SQ)
+	w, err := q.fetchSend()
 	switch {
 	case w == nil && err != nil:
 		q.Fail(verbs.EventQPFatal, failure(verbs.CauseMalformed, "%v", err))

@@ -25,6 +25,9 @@ func (q *QP) ReceiveStream(data []byte, checkCRC bool) {
 		if !ok {
 			break
 		}
+		if q.cfg.Observer != nil {
+			q.cfg.Observer.Segment(seg)
+		}
 		q.receiveSegment(&seg)
 	}
 	q.settleStream()

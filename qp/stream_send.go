@@ -147,7 +147,7 @@ func (q *QP) frameRequest(w *wqe) bool {
 		s.number(&seg)
 	}
 	frame, hole := b.frame(&seg, n)
-	frame.Request = w.Opcode
+	frame.Request, frame.Tag = w.Opcode, w.tag
 	if answeredOps.Has(w.Opcode) {
 		s.reads++
 		return true

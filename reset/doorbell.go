@@ -38,11 +38,32 @@ type Doorbell struct {
 	// Record reads the last value from a record that the provider keeps. If
 	// it is nil, the table remembers the value itself.
 	Record func() uint64
+	// Watch, if not nil, sees each value before the device does.
+	Watch func(value uint64, o Outcome)
 
 	table   *Table
 	deliver func(value uint64, replay bool)
 	last    uint64
 	rung    bool
+}
+
+// Outcome is what becomes of one value of a doorbell.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Delivered Outcome = iota
+	Dropped
+	Replayed
+)
+
+func (d *Doorbell) pass(value uint64, o Outcome) {
+	if d.Watch != nil {
+		d.Watch(value, o)
+	}
+	if o != Dropped {
+		d.deliver(value, o == Replayed)
+	}
 }
 
 // Add registers a doorbell. deliver gives the device each value that gets through.
@@ -63,9 +84,10 @@ func (d *Doorbell) Ring(value uint64) bool {
 	d.last, d.rung = value, true
 	if d.table.Overflowing() {
 		d.table.Dropped++
+		d.pass(value, Dropped)
 		return false
 	}
-	d.deliver(value, false)
+	d.pass(value, Delivered)
 	return true
 }
 
@@ -103,7 +125,7 @@ func (t *Table) Resume(replay bool) {
 	for _, d := range t.Entries() {
 		if d.rung {
 			t.Replayed++
-			d.deliver(d.Value(), true)
+			d.pass(d.Value(), Replayed)
 		}
 	}
 }

@@ -20,8 +20,8 @@ import (
 var attachFlags = []string{"attach", "fault", "config", "strict", "report", "verbose", "keep-scheduler", "restart-syscalls"}
 
 func (f *runFlags) checkAttach(flags *pflag.FlagSet) (err error) {
-	if len(f.file.Devices) > 0 || f.file.Seed.Set {
-		err = fmt.Errorf("with --attach, %s may hold only faults; give its devices and seed to gsiwd serve", f.configPath)
+	if len(f.file.Devices) > 0 || f.file.Seed.Set || f.file.Trace != "" {
+		err = fmt.Errorf("with --attach, %s may hold only faults; give the rest to gsiwd serve", f.configPath)
 	}
 	flags.Visit(func(flag *pflag.Flag) {
 		if !slices.Contains(attachFlags, flag.Name) {

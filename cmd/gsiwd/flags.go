@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"strings"
 
@@ -17,6 +18,7 @@ type daemonFlags struct {
 	faultFlags
 	devices []string
 	pcap    string
+	trace   string
 	verbose bool
 }
 
@@ -26,6 +28,7 @@ func (f *daemonFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.devices, "device", nil,
 		"add a device: `SPEC` is PROFILE[,key=value]..., where PROFILE is one of "+strings.Join(spec.Profiles(), ", ")+" (default one rxe)")
 	flags.StringVar(&f.pcap, "pcap", "", "write every packet to `FILE`, as pcapng")
+	flags.StringVar(&f.trace, "trace", "", "write every verb, WQE, packet and completion to `FILE`, for gsiwd explain")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "give the reason for each refused verb and failed request as it happens")
 	_ = cmd.RegisterFlagCompletionFunc("device", cobra.FixedCompletions(spec.Profiles(), cobra.ShellCompDirectiveNoFileComp))
 }
@@ -36,7 +39,7 @@ func (f *daemonFlags) options() (daemon.Options, error) {
 		return daemon.Options{}, err
 	}
 	devices, err := spec.ParseAll(append(texts(f.file.Devices), f.devices...))
-	return daemon.Options{Devices: devices, Pcap: f.pcap, Seed: f.file.Seed.Value, Log: f.logger()}, err
+	return daemon.Options{Devices: devices, Pcap: f.pcap, Trace: cmp.Or(f.trace, f.file.Trace), Seed: f.file.Seed.Value, Log: f.logger()}, err
 }
 
 // logger returns a logger whose lines sit well among those of COMMAND.

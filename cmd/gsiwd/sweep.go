@@ -95,6 +95,8 @@ func (f *sweepFlags) prepare(flags *pflag.FlagSet, command []string) error {
 		return err
 	case slices.ContainsFunc(opts.Devices, func(d spec.Device) bool { return d.Listen.IsValid() }):
 		return errors.New("each run of a sweep has its own private devices, so leave out listen=")
+	case f.file.Trace != "":
+		return fmt.Errorf("each run of a sweep would overwrite the trace that %s names; --trace records the clean run", f.configPath)
 	case f.opts.MaxRuns < 1 || f.opts.Jobs < 1 || f.opts.Timeout < 0:
 		return errors.New("--max-runs, --jobs and --timeout must be above zero")
 	}

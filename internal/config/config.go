@@ -2,6 +2,7 @@
 //
 //	version: 1
 //	seed: 7
+//	trace: run.jsonl
 //	devices:
 //	  - rxe,name=a
 //	  - {profile: siw, without: [srq]}
@@ -38,6 +39,7 @@ type File struct {
 	Devices []Entry
 	Faults  []Entry
 	Seed    fault.Optional[uint64]
+	Trace   string // a path
 }
 
 // Entry is a device or a fault rule.
@@ -182,12 +184,17 @@ func (p parser) topLevel(file *File, f field) (err error) {
 		if file.Seed.Value, err = ParseSeed(f.value.Value); err != nil {
 			return p.errorAt(f.key, "seed: %w", err)
 		}
+	case "trace":
+		if f.value.Kind != yaml.ScalarNode || isNull(f.value) || f.value.Value == "" {
+			return p.errorAt(f.key, "trace: expected the name of a file")
+		}
+		file.Trace = f.value.Value
 	case "devices":
 		file.Devices, err = p.list(f, "profile", p.checkDevice)
 	case "faults":
 		file.Faults, err = p.list(f, "action", func(text string) error { _, err := fault.Parse(text); return err })
 	default:
-		return p.errorAt(f.key, "unknown key %q; choose from version, seed, devices, faults", f.key.Value)
+		return p.errorAt(f.key, "unknown key %q; choose from version, seed, trace, devices, faults", f.key.Value)
 	}
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/spec"
+	"gsiw/internal/trace"
 	"gsiw/internal/uapi/sysfs"
 	"gsiw/internal/uapi/ucma"
 )
@@ -30,6 +31,8 @@ type Options struct {
 	Devices []spec.Device
 	// Pcap, if not empty, names the file that gets every packet.
 	Pcap string
+	// Trace, if not empty, names the file that gets every step.
+	Trace string
 	// Seed decides random faults.
 	Seed uint64
 	Log  *zap.Logger
@@ -46,6 +49,7 @@ type Daemon struct {
 	ucma     *ucma.Server
 	tree     *sysfs.Tree
 	capture  *capture.Writer
+	trace    *trace.Writer
 	problems problemLog
 	cleared  []control.Rule // the latest, for the report
 
@@ -87,13 +91,10 @@ func (d *Daemon) start(opts Options) (err error) {
 	if d.tree, err = sysfs.New(); err != nil {
 		return err
 	}
-	if opts.Pcap != "" {
-		if d.capture, err = capture.Create(opts.Pcap); err != nil {
-			return err
-		}
-		d.capture.OnError = func(err error) { d.log.Warn("the capture has stopped", zap.Error(err)) }
+	if err = d.createRecords(opts); err != nil {
+		return err
 	}
-	if d.Fabric, err = nic.New(nic.Options{Seed: opts.Seed, Capture: d.capture, IsLocal: d.isLocal, Problem: d.noteProblem}); err != nil {
+	if d.Fabric, err = nic.New(nic.Options{Seed: opts.Seed, Capture: d.capture, Trace: d.trace, IsLocal: d.isLocal, Problem: d.noteProblem}); err != nil {
 		return err
 	}
 
@@ -109,6 +110,20 @@ func (d *Daemon) start(opts Options) (err error) {
 	d.cm = cm.New(d.Fabric, rand.Uint64())
 	d.ucma = ucma.New(d.Fabric, d.cm)
 	return d.tree.Show(d.describe())
+}
+
+// createRecords opens the capture and the trace, if they are asked for.
+func (d *Daemon) createRecords(opts Options) (err error) {
+	if opts.Pcap != "" {
+		if d.capture, err = capture.Create(opts.Pcap); err != nil {
+			return err
+		}
+		d.capture.OnError = func(err error) { d.log.Warn("the capture has stopped", zap.Error(err)) }
+	}
+	if opts.Trace != "" {
+		d.trace, err = trace.Create(opts.Trace, func(err error) { d.log.Warn("the trace has stopped, and the devices go on: " + err.Error()) })
+	}
+	return err
 }
 
 func (d *Daemon) addDevice(s spec.Device, bindings []binding, host netdev.Host) error {
@@ -178,14 +193,20 @@ func (d *Daemon) Close() error {
 	if d.capture != nil {
 		errs = append(errs, d.capture.Close())
 	}
+	if d.trace != nil {
+		d.trace.Close()
+	}
 	if d.tree != nil {
 		errs = append(errs, d.tree.Close())
 	}
 	return errors.Join(errs...)
 }
 
-// Flush writes out what the capture has buffered.
+// Flush writes out what the capture and the trace have buffered.
 func (d *Daemon) Flush() error {
+	if d.trace != nil {
+		d.trace.Flush()
+	}
 	if d.capture == nil {
 		return nil
 	}

@@ -49,6 +49,9 @@ func (d *Device) Open(cfg ContextConfig) (*Context, error) {
 		pds: map[uint32]*PD{}, mrs: map[uint32]*MR{}, mws: map[uint32]*MW{}, cqs: map[uint32]*CQ{},
 		srqs: map[uint32]*SRQ{}, ahs: map[uint32]*AH{}, qps: map[*QP]struct{}{},
 	}
+	if t := d.fabric.trace; t != nil {
+		t.watchContext(c)
+	}
 	d.opened++
 	d.contexts = append(d.contexts, c)
 	return c, nil

@@ -56,7 +56,11 @@ func (c *Context) CreateCQ(cfg CQConfig) (q *CQ, err error) {
 	if cfg.Notify == nil {
 		cfg.Notify = func() {}
 	}
-	q.core = cq.New(cq.Config{Ring: q.ring, IgnoreOverrun: cfg.IgnoreOverrun, Notify: cfg.Notify, Overrun: q.overrun})
+	core := cq.Config{Ring: q.ring, IgnoreOverrun: cfg.IgnoreOverrun, Notify: cfg.Notify, Overrun: q.overrun}
+	if t := c.dev.fabric.trace; t != nil {
+		core.Notify, core.Pushed = t.watchCQ(q, cfg.Notify)
+	}
+	q.core = cq.New(core)
 	c.cqs[q.num] = q
 	return q, nil
 }

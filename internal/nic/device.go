@@ -169,5 +169,8 @@ func (d *Device) require(f Feature, what string) error {
 // Report passes on a problem that a layer above the device has found.
 func (d *Device) Report(p Problem) {
 	p.Device = d.cfg.Name
+	if t := d.fabric.trace; t != nil {
+		t.note(p)
+	}
 	d.fabric.report(p)
 }

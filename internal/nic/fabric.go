@@ -15,6 +15,7 @@ import (
 
 	"gsiw/internal/capture"
 	"gsiw/internal/fault"
+	"gsiw/internal/trace"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -26,6 +27,7 @@ type Options struct {
 	Virtual bool
 	Seed    uint64          // of random faults
 	Capture *capture.Writer // if not nil, it gets every packet
+	Trace   *trace.Writer   // if not nil, it gets every step
 	// IsLocal reports whether the machine has an address. Loopback always counts.
 	IsLocal func(netip.Addr) bool
 	// Problem, if not nil, hears the reason for each refused verb and error.
@@ -67,6 +69,7 @@ type Fabric struct {
 	pacers   map[verbs.GID]*pacer
 
 	faults faultState
+	trace  *tracer // nil if there is none
 }
 
 // New returns a fabric with no devices. Close ends it.
@@ -79,6 +82,7 @@ func New(opts Options) (*Fabric, error) {
 		pollers: map[Poller]struct{}{},
 		pacers:  map[verbs.GID]*pacer{},
 	}
+	f.startTrace()
 	f.faults.init(f, fault.NewSet(opts.Seed))
 	if !opts.Virtual {
 		var err error
@@ -103,6 +107,9 @@ func (f *Fabric) Lock() {
 // Unlock runs the engine for a bounded while, leaves the rest to the fabric's
 // own goroutine, and releases the lock.
 func (f *Fabric) Unlock() {
+	if f.trace != nil {
+		f.trace.release(nil)
+	}
 	f.run()
 	if f.loop != nil {
 		f.loop.review()
@@ -154,6 +161,9 @@ const (
 func (f *Fabric) Watch(fn func(*Device, Change)) { f.watchers = append(f.watchers, fn) }
 
 func (f *Fabric) announce(d *Device, c Change) {
+	if f.trace != nil {
+		f.trace.device(d, c)
+	}
 	for _, fn := range f.watchers {
 		fn(d, c)
 	}

@@ -22,7 +22,7 @@ func (s *faultState) actOnSelected(a *fault.Active) (acted bool) {
 			hit := false
 			for _, q := range qps {
 				if subject := p.subject(q); (q == nil || q.port == p) && (onQPs || !hit) && a.Selects(&subject) {
-					hit = s.act(a, p, q) || hit
+					hit = s.actByClock(a, p, q) || hit
 				}
 			}
 			if acted = acted || hit; hit && !onQPs && !actsOnPort(a) {

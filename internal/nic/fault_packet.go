@@ -5,6 +5,7 @@ import (
 
 	"gsiw/internal/fault"
 	"gsiw/internal/mad"
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
@@ -25,7 +26,7 @@ type fate struct {
 }
 
 func (s *faultState) fateOf(subject *fault.Subject) (f fate) {
-	for _, a := range s.set.Match(fault.LevelPacket, s.fabric.now, subject) {
+	for _, a := range s.match(fault.LevelPacket, subject) {
 		f.lost = f.lost || a.Action == fault.Drop
 		f.duplicate = f.duplicate || a.Action == fault.Duplicate
 		f.reorder = f.reorder || a.Action == fault.Reorder
@@ -48,6 +49,9 @@ func (p *Port) sendFaulty(from *QP, packet []rocev2.Packet) {
 	subject := p.packetSubject(from, &packet[0])
 	fate, key := s.fateOf(&subject), flow{p, from}
 	overtaken := s.overtaken[key]
+	if t := s.fabric.trace; t != nil {
+		t.sent(p, from, packet, fate.traced(overtaken == nil))
+	}
 	switch {
 	case fate.lost:
 		p.counters.Lost++
@@ -55,10 +59,10 @@ func (p *Port) sendFaulty(from *QP, packet []rocev2.Packet) {
 	case fate.corrupt:
 		p.sendCorrupt(&packet[0])
 	case fate.reorder && overtaken == nil:
-		s.overtaken[key] = p.hold(&packet[0], reorderWait+fate.delay, func() { delete(s.overtaken, key) })
+		s.overtaken[key] = p.hold(from, &packet[0], reorderWait+fate.delay, func() { delete(s.overtaken, key) })
 		return
 	case fate.delay > 0:
-		p.hold(&packet[0], fate.delay, func() {})
+		p.hold(from, &packet[0], fate.delay, func() {})
 	default:
 		p.carry(packet)
 	}
@@ -71,7 +75,7 @@ func (p *Port) sendFaulty(from *QP, packet []rocev2.Packet) {
 }
 
 // hold sends a copy of a packet later, and returns the timer that does so.
-func (p *Port) hold(packet *rocev2.Packet, d time.Duration, done func()) *Timer {
+func (p *Port) hold(from *QP, packet *rocev2.Packet, d time.Duration, done func()) *Timer {
 	f := p.dev.fabric
 	var held []rocev2.Packet
 	if f.faults.held < maxHeldPackets {
@@ -84,6 +88,9 @@ func (p *Port) hold(packet *rocev2.Packet, d time.Duration, done func()) *Timer 
 	return f.after(d, func() {
 		f.faults.held -= len(held)
 		done()
+		if f.trace != nil {
+			f.trace.sent(p, from, held, trace.Released)
+		}
 		p.carry(held)
 	})
 }

@@ -1,11 +1,7 @@
 package nic
 
 import (
-	"errors"
 	"fmt"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"gsiw/internal/fault"
 	"gsiw/qp"
@@ -25,6 +21,14 @@ type Call struct {
 func (f *Fabric) Admit(c Call) error {
 	f.markActive()
 	f.faults.verbs[c.Verb]++
+	err := f.injectedError(c)
+	if f.trace != nil {
+		f.trace.hold()
+	}
+	return err
+}
+
+func (f *Fabric) injectedError(c Call) error {
 	if !f.faults.set.Armed(fault.LevelVerb) {
 		return nil
 	}
@@ -35,7 +39,7 @@ func (f *Fabric) Admit(c Call) error {
 		subject.Device = c.Device.cfg.Name
 	}
 	subject.Verb, subject.PID = c.Verb, c.PID
-	if fired := f.faults.set.Match(fault.LevelVerb, f.now, &subject); len(fired) > 0 {
+	if fired := f.faults.match(fault.LevelVerb, &subject); len(fired) > 0 {
 		return &verbs.Error{Errno: fired[0].Errno, Reason: injectedBy(fired[0]).Reason}
 	}
 	return nil
@@ -43,9 +47,7 @@ func (f *Fabric) Admit(c Call) error {
 
 // Refused reports why a command failed.
 func (f *Fabric) Refused(c Call, err error) {
-	errno := syscall.EINVAL
-	errors.As(err, &errno)
-	p := Problem{PID: c.PID, What: fmt.Sprintf("%v: %s", c.Verb, unix.ErrnoName(errno)), Reason: err.Error()}
+	p := Problem{PID: c.PID, What: fmt.Sprintf("%v: %s", c.Verb, errnoName(err)), Reason: err.Error()}
 	if c.Device != nil {
 		p.Device = c.Device.cfg.Name
 	}
@@ -83,7 +85,7 @@ func (q qpHost) InspectSend(wr *verbs.SendWR) qp.Verdict {
 	if subject.Op = fault.OpOf(wr.Opcode); q.cfg.Type == verbs.UD {
 		subject.Peer = wr.Dest.Addr.DGID.Addr()
 	}
-	for _, a := range f.faults.set.Match(fault.LevelDevice, f.now, &subject) {
+	for _, a := range f.faults.match(fault.LevelDevice, &subject) {
 		q.before(func() { f.faults.act(a, q.port, q.QP) })
 	}
 	return q.judge(&subject, q.cfg.SendCQ)
@@ -101,7 +103,7 @@ func (q qpHost) InspectRecv() qp.Verdict {
 // judge applies the rules to a request that completes to cq.
 func (q *QP) judge(subject *fault.Subject, cq *CQ) (v qp.Verdict) {
 	f := q.fabric()
-	for _, a := range f.faults.set.Match(fault.LevelRequest, f.now, subject) {
+	for _, a := range f.faults.match(fault.LevelRequest, subject) {
 		switch a.Action {
 		case fault.WCError:
 			if v.Status, v.Failure = a.Status, injectedBy(a); v.Status == verbs.Success {

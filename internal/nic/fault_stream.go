@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gsiw/internal/fault"
+	"gsiw/internal/trace"
 	"gsiw/qp"
 	"gsiw/verbs"
 	"gsiw/wire/iwarp"
@@ -28,6 +29,10 @@ type chunk struct {
 	tries  int
 	due    time.Duration
 	passed bool // the rules have seen it, and only delayed it
+
+	// For the trace.
+	handshake bool
+	tag       qp.Tag
 }
 
 var answerOps = map[iwarp.Opcode]fault.Op{
@@ -42,7 +47,7 @@ func (s *Stream) queueFrames(frames []qp.Frame) {
 		if !ok {
 			op = fault.OpOf(frame.Request)
 		}
-		s.out.push(chunk{data: slices.Clone(frame.Data), op: op, index: s.frames, ends: frame.Ends})
+		s.out.push(chunk{data: slices.Clone(frame.Data), op: op, index: s.frames, ends: frame.Ends, tag: frame.Tag})
 		s.frames++
 	}
 	s.fabric().Defer(s.pump)
@@ -54,6 +59,9 @@ func (s *Stream) pump() {
 		c := s.out.pop()
 		if c.ends {
 			s.written++
+		}
+		if s.trace != nil {
+			s.trace.leaving(&c)
 		}
 		s.transmit(c.data, true)
 		s.reportSent()
@@ -74,6 +82,8 @@ func (s *Stream) depart(c *chunk) bool {
 	if c.due <= f.now && !c.passed {
 		c.tries++
 		s.judge(c)
+	} else if c.due <= f.now && s.trace != nil {
+		s.trace.sent(c, trace.Released)
 	}
 	if !s.ended && c.due > f.now {
 		s.timer.setAt(c.due)
@@ -89,6 +99,9 @@ func (s *Stream) judge(c *chunk) {
 		subject := s.port.subject(s.qp)
 		subject.Peer, subject.Op, subject.PSN, subject.Try = s.remote.Addr(), c.op, c.index, c.tries
 		fate = f.faults.fateOf(&subject)
+	}
+	if s.trace != nil {
+		s.trace.sent(c, fate.traced(true))
 	}
 	switch {
 	case fate.disconnect:

@@ -66,6 +66,9 @@ func (pd *PD) Register(l mr.Layout) (m *MR, err error) {
 		return nil, err
 	}
 	c.mrs[m.num] = m
+	if t := c.dev.fabric.trace; t != nil {
+		t.registered(m.Key(), l.Addr, l.Length, l.Access)
+	}
 	m.charge()
 	return m, nil
 }

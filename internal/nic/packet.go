@@ -24,6 +24,9 @@ func (p *Port) send(from *QP, packets []rocev2.Packet) {
 	p.counters.SentPackets += uint64(len(packets))
 	p.counters.SentBytes += payloadBytes(packets)
 	if !f.faults.set.Armed(fault.LevelPacket) && len(f.faults.overtaken) == 0 {
+		if f.trace != nil {
+			f.trace.sent(p, from, packets, "")
+		}
 		p.carry(packets)
 		return
 	}

@@ -53,6 +53,7 @@ type QP struct {
 	stream        *Stream // iWARP
 
 	faults qpFaults
+	trace  *qpTracer // nil if there is none
 }
 
 // CreateQP makes a queue pair, in the RESET state.
@@ -118,6 +119,10 @@ func (q *QP) build(sq qp.SendQueue, rq qp.RecvQueue) {
 	if cfg.SRQ != nil {
 		core.SRQ = cfg.SRQ.core
 		cfg.SRQ.users++
+	}
+	if f.trace != nil {
+		q.trace = f.trace.watchQP(q, sq, rq)
+		core.Observer = q.trace
 	}
 	q.core = qp.New(core)
 	q.sqLatch, _ = sq.(Latch)

@@ -95,6 +95,9 @@ func (s *socket) receive(packets []rocev2.Packet, malformed int) {
 		// Multicast from another port of ours has come in memory already.
 		if p.neighbour(run[0].Route.Src) == nil || !run[0].Route.Dst.Addr().IsMulticast() {
 			f.record(run)
+			if f.trace != nil {
+				f.trace.arrived(p, run)
+			}
 			p.receive(run)
 		}
 	}

@@ -25,6 +25,7 @@ type SRQ struct {
 	num   uint32
 	attr  SRQAttr
 	core  *qp.SRQ
+	queue qp.SharedQueue
 	event func(verbs.Event)
 	users int
 }
@@ -44,12 +45,14 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (s *SRQ, err error) {
 	if s.num, err = c.registry.srqs.add(s); err != nil {
 		return nil, err
 	}
-	queue, err := cfg.Queue(s, &s.attr)
-	if err != nil {
+	if s.queue, err = cfg.Queue(s, &s.attr); err != nil {
 		delete(c.registry.srqs.used, s.num)
 		return nil, err
 	}
-	s.core = qp.NewSRQ(queue, pd.core, func() { raise(s.event, verbs.EventSRQLimitReached) })
+	s.core = qp.NewSRQ(s.queue, pd.core, func() { raise(s.event, verbs.EventSRQLimitReached) })
+	if t := c.dev.fabric.trace; t != nil {
+		t.watchSRQ(s)
+	}
 	c.srqs[s.num] = s
 	pd.users++
 	return s, nil

@@ -34,9 +34,10 @@ type Stream struct {
 	client        bool
 	handler       StreamHandler
 
-	peer *Stream    // in memory
-	conn *link.Conn // or else this
-	tap  *capture.Stream
+	peer  *Stream    // in memory
+	conn  *link.Conn // or else this
+	tap   *capture.Stream
+	trace *streamTracer // nil if there is none
 
 	qp     *QP
 	crc    bool
@@ -60,6 +61,9 @@ func (p *Port) newStream(local, remote netip.AddrPort, client bool) *Stream {
 		remote: netip.AddrPortFrom(plain(remote.Addr()), remote.Port()),
 	}
 	s.timer = f.NewTimer(s.pump)
+	if f.trace != nil {
+		s.trace = &streamTracer{tracer: f.trace, stream: s}
+	}
 	p.dev.streams[s] = struct{}{}
 	return s
 }
@@ -78,7 +82,7 @@ func (s *Stream) Remote() netip.AddrPort { return s.remote }
 // Write sends a handshake frame. op is what fault rules know it as, or 0.
 func (s *Stream) Write(b []byte, op fault.Op) {
 	if !s.closing && !s.ended {
-		s.out.push(chunk{data: slices.Clone(b), op: op})
+		s.out.push(chunk{data: slices.Clone(b), op: op, handshake: true})
 		s.fabric().Defer(s.pump)
 	}
 }
@@ -167,6 +171,9 @@ func (q *QP) Attach(s *Stream, p qp.StreamParams, early []byte) error {
 	q.stream, q.port, q.peer = s, s.port, s.remote.Addr()
 	q.core.SetCounters(&s.port.counters.Counters)
 	s.qp, s.crc = q, p.CRC
+	if s.trace != nil {
+		s.trace.qp, q.trace.stream = q, s.trace
+	}
 	if len(early) > 0 {
 		s.receive(early, true)
 	}
@@ -205,6 +212,9 @@ func (s *Stream) sendFrames(b *qp.Batch) {
 	f.markActive()
 	s.port.counters.SentPackets += uint64(len(b.Frames))
 	s.port.counters.SentBytes += uint64(len(data))
+	if s.trace != nil {
+		s.trace.tag(b.Frames)
+	}
 	if s.out.len() > 0 || f.faults.set.Armed(fault.LevelPacket) || !s.passable() {
 		iwarp.Seal(data, s.crc)
 		s.queueFrames(b.Frames)
@@ -219,6 +229,9 @@ func (s *Stream) sendFrames(b *qp.Batch) {
 		}
 	}
 	s.frames += len(b.Frames)
+	if s.trace != nil {
+		s.trace.sentAll(b.Frames)
+	}
 	s.transmit(data, sealed)
 	s.reportSent()
 }
@@ -248,6 +261,9 @@ func (s *Stream) receive(data []byte, sealed bool) {
 		s.qp.core.ReceiveStream(data, sealed)
 		s.qp.review()
 	case !s.closing && !s.ended:
+		if s.trace != nil {
+			s.trace.arrivedHandshake(data)
+		}
 		s.handler.Data(data)
 	}
 }
@@ -269,6 +285,9 @@ func (s *Stream) capture(fromClient bool, data []byte) {
 }
 
 func (s *Stream) captureEnd(fromClient, orderly bool) {
+	if s.trace != nil {
+		s.trace.ended(fromClient == s.client, orderly)
+	}
 	switch {
 	case s.tap == nil:
 	case orderly:

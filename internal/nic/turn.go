@@ -108,6 +108,9 @@ func (q qpHost) Event(e verbs.Event) {
 }
 
 func (q qpHost) Moved(from, to verbs.QPState, f *verbs.Failure) {
+	if q.trace != nil {
+		q.trace.moved(from, to, f)
+	}
 	if f != nil && f != q.failure {
 		q.report(fmt.Sprintf("%v to %v", from, to), f)
 	}
@@ -134,6 +137,9 @@ func (q qpHost) Route(a *verbs.AHAttr) (qp.Path, error) {
 }
 
 func (q qpHost) Completed(c *verbs.Completion) {
+	if q.trace != nil {
+		q.trace.completed(c)
+	}
 	stats := &q.ctx.dev.stats
 	switch {
 	case c.Status == verbs.Success:

@@ -16,6 +16,9 @@
 //     nic.Poller. It passes what it finds to nic.QP.SQDoorbell or
 //     nic.CQ.Doorbell, through which overflow and recovery act.
 //
+// A ring that is also a trace.Dumper has its entries shown field by field in
+// `gsiwd explain`.
+//
 // Every method is called with the fabric's lock held. All that comes from the
 // program is untrusted, and can change at any time: copy, check, then use.
 package profile

@@ -1,5 +1,7 @@
 package dma
 
+import "gsiw/internal/trace"
+
 // Field is a run of at most 64 bits in a little-endian structure, counted from
 // the lowest bit of its first byte.
 type Field struct{ low, width uint }
@@ -59,3 +61,8 @@ func (f Field) Of(word uint64) uint64 { return word >> f.low & f.Max() }
 
 // Word returns a word with v in the field, and zeros elsewhere.
 func (f Field) Word(v uint64) uint64 { return v & f.Max() << f.low }
+
+// Named returns the field as a trace describes it.
+func (f Field) Named(name string) trace.Field {
+	return trace.Field{Name: name, Bit: int(f.low), Width: int(f.width)}
+}

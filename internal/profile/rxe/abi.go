@@ -43,7 +43,7 @@ type sendWQE struct {
 	_             uint32
 	Opcode, Flags uint32
 	ImmOrKey      [4]byte  // big-endian immediate data, or a key to invalidate
-	Args          [40]byte // one of the structures below
+	Args          [40]byte `trace:"-"` // one of the structures below
 	_             [120]byte
 	dmaInfo
 }

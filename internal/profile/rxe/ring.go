@@ -79,8 +79,12 @@ func (r *workRing) take() ([]byte, error) {
 		return nil, err
 	}
 	r.taken++
-	return r.slot(r.consumer + r.taken - 1), nil
+	return r.lastTaken(), nil
 }
+
+// lastTaken returns the slot that take last returned. If it has been released,
+// it is the one that the program leaves free.
+func (r *workRing) lastTaken() []byte { return r.slot(r.consumer + r.taken - 1) }
 
 // release frees the oldest taken slot.
 func (r *workRing) release() {

@@ -78,11 +78,15 @@ func (q *sendQueue) decodeDestination(w *sendWQE, wr *verbs.SendWR) error {
 	return nil
 }
 
+// inline looks beyond the flag, which ibv_wr_set_inline_data and ibv_wr_atomic_write do not set.
+func (w *sendWQE) inline() bool {
+	return w.Flags&uint32(verbs.Inline) != 0 || w.NumSGE == 0 && w.Length > 0
+}
+
 // decodePayload trusts the total length only for inline data, since before
 // rdma-core 64 ibv_wr_set_sge_list adds it up wrongly.
 func decodePayload(w *sendWQE, tail []byte, wr *verbs.SendWR) (err error) {
-	// ibv_wr_set_inline_data and ibv_wr_atomic_write set no flag.
-	if w.NumSGE == 0 && w.Length > 0 {
+	if w.inline() {
 		wr.Flags |= verbs.Inline
 	}
 	switch {

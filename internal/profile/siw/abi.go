@@ -60,7 +60,7 @@ type sqe struct {
 	NumSGE, Opcode uint8
 	RKey           verbs.Key
 	RemoteAddr     uint64
-	SGEs           [maxSGE * sgeSize]byte
+	SGEs           [maxSGE * sgeSize]byte `trace:"-"`
 }
 
 type rqe struct {
@@ -68,7 +68,7 @@ type rqe struct {
 	Flags     uint16
 	NumSGE, _ uint8
 	_         uint32
-	SGEs      [maxSGE * sgeSize]byte
+	SGEs      [maxSGE * sgeSize]byte `trace:"-"`
 }
 
 type cqe struct {

@@ -50,6 +50,7 @@ func (e *entries[E]) SetValid(i int, valid bool) {
 type workQueue[E any] struct {
 	entries[E]
 	head int // the oldest entry that has not been cleared
+	last E   // a copy of the one that was fetched last
 }
 
 // posted reports whether the queue has more than n entries.
@@ -77,9 +78,9 @@ func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	if !q.posted(q.fetched) {
 		return false, nil
 	}
-	e := profile.Load[sqe](q.at(q.head + q.fetched))
+	q.last = profile.Load[sqe](q.at(q.head + q.fetched))
 	q.fetched++
-	return true, e.decode(wr)
+	return true, q.last.decode(wr)
 }
 
 func (q *sendQueue) Unfetched() (n int) {
@@ -148,11 +149,11 @@ func (q *recvQueue) Fetch(wr *verbs.RecvWR) (ok bool, err error) {
 	if !q.posted(0) {
 		return false, nil
 	}
-	e := profile.Load[rqe](q.at(q.head))
+	q.last = profile.Load[rqe](q.at(q.head))
 	q.clearHead()
 	q.seen = max(q.seen-1, 0)
-	wr.ID = e.ID
-	wr.SGEs, err = profile.AppendSGEs(wr.SGEs, e.SGEs[:], uint32(e.NumSGE))
+	wr.ID = q.last.ID
+	wr.SGEs, err = profile.AppendSGEs(wr.SGEs, q.last.SGEs[:], uint32(q.last.NumSGE))
 	return true, err
 }
 
@@ -169,14 +170,18 @@ func (q *recvQueue) Reset() {
 }
 
 // cqSlots is a cq.Slots.
-type cqSlots struct{ entries[cqe] }
+type cqSlots struct {
+	entries[cqe]
+	last cqe // a copy of the one that was stored last
+}
 
 func (s *cqSlots) Store(i int, c *verbs.Completion) {
 	status := slices.Index(statuses, c.Status)
 	if status < 0 {
 		status = slices.Index(statuses, verbs.GeneralErr)
 	}
-	profile.Store(s.at(i), cqe{ID: c.ID, Opcode: cqeOpcode(c), Status: uint16(status), Length: c.Length, QPN: uint64(c.QPN)})
+	s.last = cqe{ID: c.ID, Opcode: cqeOpcode(c), Status: uint16(status), Length: c.Length, QPN: uint64(c.QPN)}
+	profile.Store(s.at(i), s.last)
 }
 
 func cqeOpcode(c *verbs.Completion) uint8 {
@@ -196,14 +201,15 @@ func cqeOpcode(c *verbs.Completion) uint8 {
 // completionQueue is a cq.Ring and a cq.ArmingWord.
 type completionQueue struct {
 	*cq.ValidRing
-	region *uapi.Region
-	armed  *atomic.Uint32
+	slots *cqSlots
+	armed *atomic.Uint32
 }
 
 func newCompletionQueue(e entries[cqe]) *completionQueue {
+	slots := &cqSlots{entries: e}
 	return &completionQueue{
-		ValidRing: cq.NewValidRing(&cqSlots{e}),
-		region:    e.region,
+		ValidRing: cq.NewValidRing(slots),
+		slots:     slots,
 		armed:     profile.Shared[atomic.Uint32](e.region.Bytes, e.n*profile.Sizeof[cqe]()),
 	}
 }
@@ -218,4 +224,4 @@ func (q *completionQueue) TakeArm(solicited bool) bool {
 	return true
 }
 
-func (q *completionQueue) Close() { q.region.Free() }
+func (q *completionQueue) Close() { q.slots.Close() }

@@ -40,6 +40,13 @@ func (u *userID) Request(id *cm.ID, e cm.Event) bool {
 }
 
 func (u *userID) enqueue(e *event) {
+	if f := u.channel.fabric; f.Tracing() {
+		var failure error
+		if e.Reason != "" {
+			failure = e.Err()
+		}
+		f.CMEvent(u.Call(0), e.Type.String(), failure)
+	}
 	e.id, e.link = u, u.channel.events.PushBack(e)
 	u.unread = append(u.unread, e)
 	u.channel.signal()

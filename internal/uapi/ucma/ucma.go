@@ -84,10 +84,12 @@ func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
 	}
 	ch.fabric.Lock()
 	defer ch.fabric.Unlock()
-	if err := cmd.run(c); err != nil {
-		if err != uapi.ErrWouldBlock {
-			ch.fabric.Refused(c.subject, err)
-		}
+	err := cmd.run(c)
+	if err == uapi.ErrWouldBlock {
+		return 0, err
+	}
+	if ch.fabric.Finished(c.subject, err); err != nil {
+		ch.fabric.Refused(c.subject, err)
 		return 0, err
 	}
 	return len(data), nil

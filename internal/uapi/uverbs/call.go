@@ -67,6 +67,9 @@ func (c *call) runLocked(verb fault.Verb, handler func(*call) error) error {
 	if err == nil {
 		err = handler(c)
 	}
+	if verb != 0 && uapi.Errno(err) != unix.ENODATA {
+		fabric.Finished(subject, err)
+	}
 	switch {
 	case err == nil || uapi.Errno(err) == unix.ENODATA:
 		// Programs find the GIDs by asking for every entry, so an empty one is no problem.
