@@ -84,7 +84,7 @@ func (l *loop) nextWake() time.Duration {
 
 // review wakes the loop if it would now sleep too long.
 func (l *loop) review() {
-	if l.sleepEnd > 0 && l.nextWake()+minNap < l.sleepEnd {
+	if l.sleepEnd > 0 && l.nextWake() < l.sleepEnd-minNap {
 		l.wake()
 	}
 }
