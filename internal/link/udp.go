@@ -162,6 +162,7 @@ type socket struct {
 func openSocket(addr netip.Addr, ifindex int, configure func(fd int) error) (*socket, error) {
 	family, options := unix.AF_INET6, []option{
 		{unix.SOL_IPV6, unix.IPV6_RECVTCLASS, 1}, {unix.SOL_IPV6, unix.IPV6_RECVHOPLIMIT, 1}, {unix.SOL_IPV6, ipv6FlowInfo, 1},
+		{unix.SOL_UDP, unix.UDP_NO_CHECK6_RX, 1}, // RoCEv2 relies on the ICRC, and leaves the UDP checksum zero
 	}
 	var name unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16(), Port: rocev2.Port, ZoneId: uint32(ifindex)}
 	if addr.Is4() {

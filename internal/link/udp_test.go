@@ -132,6 +132,17 @@ func TestICRCFollowsTheIDOnTheWire(t *testing.T) {
 	}
 }
 
+// IPv6 normally forbids a UDP checksum of zero, but that is what rxe and NICs send.
+func TestIPv6WithoutUDPChecksum(t *testing.T) {
+	a, b := listen(t, "fd00::2", false), listen(t, "fd00::3", true)
+	must(t, a.socket.raw.Control(func(fd uintptr) {
+		must(t, setOptions(int(fd), option{unix.SOL_UDP, unix.UDP_NO_CHECK6_TX, 1}))
+	}))
+	packets := batch("fd00::2", "fd00::3", 64)
+	a.send(t, packets)
+	b.expect(t, packets)
+}
+
 func TestMalformedIsCounted(t *testing.T) {
 	a, b := listen(t, "127.0.0.2", true), listen(t, "127.0.0.3", true)
 	packets := batch("127.0.0.2", "127.0.0.3", 64)
