@@ -16,7 +16,7 @@ TAGS := full,interop
 
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v '^gsiw/tests')
 
-.PHONY: build install dist demo deps test test-full test-race lint cross clean
+.PHONY: build install dist demo deps test test-full test-race interop lint cross clean
 
 build:
 	$(BUILD) -o bin/gsiwd ./cmd/gsiwd
@@ -56,6 +56,11 @@ test-full: deps
 test-race:
 	@scripts/install-packages test
 	CGO_ENABLED=1 $(GO) test -race -timeout 20m $(UNIT_PACKAGES)
+
+# Against Linux's rxe and siw, in a virtual machine: see docs/interop.md.
+interop:
+	@scripts/install-packages demo test interop
+	$(GO) test -count=1 -timeout 45m -tags interop -v ./tests/interop
 
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
