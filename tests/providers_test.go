@@ -18,6 +18,8 @@ import (
 var providers = slices.Concat(
 	softwareProviders,
 	qedrProviders,
+	irdmaProviders,
+	zxdhProviders,
 )
 
 // A provider is a device, and what its provider library can do on it.
@@ -33,6 +35,8 @@ type provider struct {
 	without map[string]string
 	// fixedIn gives the version of rdma-core from which an entry of without lapses.
 	fixedIn map[string]int
+	// standIns are what the card may report in place of a status that IBTA asks for.
+	standIns map[verbs.Status]verbs.Status
 
 	// sendCodes and recvCodes are the provider's status tables: what it makes of
 	// each raw code. With vendorErr it also passes the code on.
@@ -119,9 +123,9 @@ var providerPrograms = []struct {
 	{"srq_pingpong", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4"},
 	{"srq_pingpong_events", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4 -e"},
 	{"send_bw", "roce", perftest, "ib_send_bw -s 100 -n 1000"},
-	{"send_lat_events", "roce", perftest, "ib_send_lat -s 1 -n 100 -e"},
+	{"send_lat_events", "roce", perftest, "ib_send_lat -s 1 -n 100 -e -I 64"},
 	{"write_bw", "roce", perftest, "ib_write_bw -s 65536 -n 200"},
-	{"write_lat", "roce", perftest, "ib_write_lat -s 16 -n 10"},
+	{"write_lat", "roce", perftest, "ib_write_lat -s 16 -n 10 -I 64"},
 	{"read_bw", "roce", perftest, "ib_read_bw -s 5000 -n 200"},
 	{"atomic_bw", "roce atomics", perftest, "ib_atomic_bw -n 200"},
 	{"send_bw_by_cm", "", perftestByCM, "ib_send_bw -R -s 100 -n 300"},

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -28,6 +29,9 @@ func TestVerbs(t *testing.T) {
 		}
 		for _, word := range slices.Sorted(maps.Keys(p.omissions(t))) {
 			argv = append(argv, "-w", word)
+		}
+		for want, got := range p.standIns {
+			argv = append(argv, "-s", fmt.Sprintf("%d:%d", want, got))
 		}
 		result := harness.New(t).Run("--device "+p.spec, argv...)
 		for line := range strings.Lines(result.Stdout) {

@@ -180,6 +180,20 @@ func (q *QP) RQDoorbell() *reset.Doorbell { return q.rq }
 // OnEstablished has fn called, through Defer, when a request reaches the QP in RTR.
 func (q *QP) OnEstablished(fn func()) { q.established = fn }
 
+// Abort is for a card on which a failed request always stops its QP and raises an
+// event. It does both once the engine has published that request's completion.
+func (q *QP) Abort(e verbs.Event, f *verbs.Failure) {
+	q.fabric().Defer(func() {
+		switch {
+		case q.destroyed || q.State() == verbs.StateReset:
+		case q.State() == verbs.StateErr:
+			raise(q.cfg.Event, e)
+		default:
+			q.core.Fail(e, f)
+		}
+	})
+}
+
 func (q *QP) deliverSQ(value uint64, replay bool) {
 	if q.sqLatch != nil {
 		q.sqLatch.Latch(value, replay)

@@ -1,12 +1,14 @@
 /*
  * Checks the verbs of the first device, through its real provider.
  *
- *	verbs [-c] [-n] [-w WORD]... [CASE]...
+ *	verbs [-c] [-n] [-s WANT:GOT]... [-w WORD]... [CASE]...
  *
  * -c connects through rdma_cm, as iWARP must. -n hides the ioctl interface, so
  * that libibverbs falls back to write(). -w leaves out each case that has that
  * name or that need. Every case runs in a process of its own, and gets one line:
  * "ok NAME", "skip NAME WORD" or "FAIL NAME WHY". The cases are in verbs/.
+ *
+ * -s lets the status numbered GOT pass for WANT, on a card that confuses them.
  */
 #include "verbs/rig.h"
 
@@ -107,11 +109,13 @@ int main(int argc, char **argv)
 	int num_without = 0, failed = 0;
 
 	setlinebuf(stdout);
-	for (int flag; (flag = getopt(argc, argv, "cnw:")) != -1;) {
+	for (int flag; (flag = getopt(argc, argv, "cns:w:")) != -1;) {
 		if (flag == 'c')
 			opt.cm = true;
 		else if (flag == 'n')
 			no_ioctl = true;
+		else if (flag == 's')
+			allow_status(optarg);
 		else if (flag == 'w')
 			without[num_without++] = optarg;
 		else

@@ -18,6 +18,9 @@ func Bytes(offset, n uint) Field { return Field{8 * offset, 8 * n} }
 // At returns the same field in a word that starts at a byte offset.
 func (f Field) At(offset uint) Field { return Field{f.low + 8*offset, f.width} }
 
+// Offset returns that of the byte in which the field starts.
+func (f Field) Offset() int { return int(f.low / 8) }
+
 // Max returns the largest value that the field holds.
 func (f Field) Max() uint64 { return 1<<f.width - 1 }
 

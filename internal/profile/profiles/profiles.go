@@ -6,9 +6,11 @@ import (
 	"strings"
 
 	"gsiw/internal/profile"
+	"gsiw/internal/profile/irdma"
 	"gsiw/internal/profile/qedr"
 	"gsiw/internal/profile/rxe"
 	"gsiw/internal/profile/siw"
+	"gsiw/internal/profile/zxdh"
 )
 
 // All lists the profiles. The first is the default.
@@ -16,6 +18,8 @@ var All = []*profile.Profile{
 	rxe.Profile,
 	siw.Profile,
 	qedr.Profile,
+	irdma.Profile,
+	zxdh.Profile,
 }
 
 // Find returns the profile with the given name.

@@ -184,6 +184,13 @@ func (c *call) deregMR(req *handleReq) (none, error) {
 	return none{}, err
 }
 
+// destroyMR spares libibverbs its fallback, which overwrites errno. Providers that
+// register their rings deregister them again between a refusal and their return.
+func (c *call) destroyMR(args attrs) error {
+	_, err := c.deregMR(&handleReq{args[attrMR].handle()})
+	return err
+}
+
 func (c *call) queryMR(args attrs) error {
 	m, err := lookup[*region](c, args[attrMR].handle())
 	if err != nil {

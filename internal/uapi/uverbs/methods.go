@@ -59,6 +59,7 @@ var methods = map[methodID]*method{
 		attrGIDEntry: output(profile.Sizeof[gidEntry](), anyLen),
 	}},
 	{objectAsyncEvent, 0}: {run: (*call).allocAsyncEvent, attrs: attrSpecs{attrAsyncFD: object}},
+	{objectMR, 1}:         {verb: fault.VerbDeregMR, run: (*call).destroyMR, attrs: attrSpecs{attrMR: object}},
 	{objectMR, 2}: {verb: fault.VerbAdviseMR, run: (*call).adviseMR, attrs: attrSpecs{
 		attrAdvisePD: object, attrAdvice: constant, attrAdviseFlags: flagsWord,
 		attrAdviseSGEs: input(profile.Sizeof[verbs.SGE](), anyLen),

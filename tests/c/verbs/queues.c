@@ -77,6 +77,7 @@ CASE(destroy_withdraws_unread_events, "")
 CASE(resize_keeps_completions, "resize_cq")
 {
 	opt.cqe = 7;
+	opt.depth = 150; /* a receive holds its slot until it is polled */
 	make_pair();
 	for (int i = 0; i < 13; i++)
 		exchange();

@@ -370,10 +370,22 @@ struct ibv_wc next_wc(struct place at, struct end *e)
 	return wc;
 }
 
+static enum ibv_wc_status stand_ins[IBV_WC_GENERAL_ERR + 1];
+
+void allow_status(const char *want_got)
+{
+	unsigned want, got;
+
+	CHECK(sscanf(want_got, "%u:%u", &want, &got) == 2 && want <= IBV_WC_GENERAL_ERR);
+	stand_ins[want] = got;
+}
+
 struct ibv_wc expect_wc(struct place at, struct end *e, uint64_t id, enum ibv_wc_status status)
 {
 	struct ibv_wc wc = next_wc(at, e);
 
+	if (wc.status != IBV_WC_SUCCESS && wc.status == stand_ins[status])
+		status = wc.status;
 	if (wc.wr_id != id || wc.status != status)
 		fail(at, "request %lu ended with \"%s\", want %lu with \"%s\"",
 		     wc.wr_id, ibv_wc_status_str(wc.status), id, ibv_wc_status_str(status));

@@ -112,6 +112,7 @@ int try_recv(struct end *e, uint64_t id, struct ibv_sge *sges, int n);
 void post_send(uint64_t id, uint32_t length);		    /* from a */
 void post_recv(struct end *e, uint64_t id, uint32_t length); /* at the start of its buffer */
 
+void allow_status(const char *want_got);
 struct ibv_wc next_wc(struct place at, struct end *e);
 struct ibv_wc expect_wc(struct place at, struct end *e, uint64_t id, enum ibv_wc_status status);
 struct ibv_async_event expect_event(struct place at, enum ibv_event_type type, void *element);

@@ -1,0 +1,113 @@
+// Package polarity is the queue machinery that irdma and its descendant zxdh
+// share. Their bit layouts differ, and are left to a [Codec].
+//
+//   - The provider allocates every ring. An entry is ready when its valid bit is
+//     1 on the first lap, 0 on the second, and so on.
+//   - All the send queues of a context ring one doorbell word. Receive queues
+//     ring none.
+//   - One flush CQE completes all that is outstanding on a queue.
+//
+// Positions count entries from the start of the first lap, and never wrap.
+package polarity
+
+import (
+	"sync/atomic"
+
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/internal/profile/dma"
+	"gsiw/internal/uapi"
+	"gsiw/verbs"
+)
+
+const (
+	// Quantum is the unit of a send queue, in bytes.
+	Quantum = 32
+	// PageSize is the unit in which providers lay out their buffers.
+	PageSize = 4096
+)
+
+// Layout is what the shared code must know of a vendor's formats.
+type Layout struct {
+	SendDoorbell, ArmDoorbell int // offsets of 32-bit words in the doorbell page
+
+	SendValid, RecvValid dma.Field // of a WQE
+	// Of a CQE: its valid bit, its WQE's slot, and the provider's pointer to its QP.
+	CQEValid, CQEIndex, CQEHandle dma.Field
+
+	// Rewinds says that the provider goes back to slot 0: on both queues at a
+	// move to RESET, and on the send queue when it has finished with a flush CQE.
+	Rewinds bool
+}
+
+// Context is the shared part of a profile.Context, and a nic.Poller.
+type Context struct {
+	profile.Base
+	Env *profile.Env
+	// Page holds the doorbells.
+	Page *uapi.Region
+
+	layout *Layout
+	qps    map[verbs.QPN]*QP
+	scan   scanner
+
+	send, arm   *atomic.Uint32
+	sends, arms uint64 // how often each doorbell has been found rung
+
+	scratch [windowBytes]byte
+	segs    []verbs.Segment
+}
+
+// NewContext allocates the doorbell page.
+func NewContext(env *profile.Env, l *Layout) (*Context, error) {
+	page, err := env.Arena.Alloc(PageSize)
+	if err != nil {
+		return nil, err
+	}
+	x := &Context{
+		Env: env, Page: page, layout: l, qps: map[verbs.QPN]*QP{},
+		scan: scanner{credit: maxCredit},
+		send: profile.Shared[atomic.Uint32](page.Bytes, l.SendDoorbell),
+		arm:  profile.Shared[atomic.Uint32](page.Bytes, l.ArmDoorbell),
+	}
+	return x, nil
+}
+
+// Limits returns those of the device.
+func (x *Context) Limits() *nic.Limits { return &x.Env.Device().Model().Limits }
+
+// Poll implements nic.Poller. The doorbell word holds a QPN, which is never 0.
+func (x *Context) Poll() bool {
+	rung := x.send.Load() != 0
+	if rung {
+		x.sends++
+		if q := x.qps[verbs.QPN(x.send.Swap(0))]; q != nil {
+			x.scan.ring(&q.sq)
+		}
+		x.scan.afterDoorbell()
+	}
+	return x.scan.sweep(x.Env.Device().Fabric().Now()) || rung
+}
+
+// numberResp is the response to alloc_pd and to create_ah.
+type numberResp struct{ Number, _ uint32 }
+
+// AllocPD implements profile.Context.
+func (x *Context) AllocPD(c *profile.Call, pd *nic.PD) error {
+	profile.Store(c.Out, numberResp{Number: pd.Num()})
+	return nil
+}
+
+// CreateAH implements profile.Context.
+func (x *Context) CreateAH(c *profile.Call, ah *nic.AH) error {
+	profile.Store(c.Out, numberResp{Number: ah.Num()})
+	return profile.NeedRoom[numberResp](c)
+}
+
+// Close implements profile.Context.
+func (x *Context) Close() { x.Page.Free() }
+
+// WholePages returns the bytes that a provider sets aside for a ring.
+func WholePages(r *dma.Ring) uint64 {
+	return (uint64(r.Len)*uint64(r.Size) + PageSize - 1) &^ (PageSize - 1)
+}
