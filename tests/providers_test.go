@@ -17,6 +17,7 @@ import (
 // of a vendor are in provider_NAME_test.go.
 var providers = slices.Concat(
 	softwareProviders,
+	hnsProviders,
 	qedrProviders,
 	irdmaProviders,
 	zxdhProviders,
@@ -35,6 +36,8 @@ type provider struct {
 	without map[string]string
 	// fixedIn gives the version of rdma-core from which an entry of without lapses.
 	fixedIn map[string]int
+	// lostIn gives the version before which one does not apply.
+	lostIn map[string]int
 	// standIns are what the card may report in place of a status that IBTA asks for.
 	standIns map[verbs.Status]verbs.Status
 
@@ -67,6 +70,11 @@ func (p provider) omissions(t *testing.T) map[string]string {
 		all = map[string]string{"roce": "iWARP connects only through rdma_cm", "uc": "iWARP has no UC", "ud": "iWARP has no UD"}
 	}
 	maps.Copy(all, p.without)
+	for word, version := range p.lostIn {
+		if rdmaCoreVersion(t) < version {
+			delete(all, word)
+		}
+	}
 	for word, version := range p.fixedIn {
 		if rdmaCoreVersion(t) >= version {
 			delete(all, word)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"gsiw/internal/profile"
+	"gsiw/internal/profile/hns"
 	"gsiw/internal/profile/irdma"
 	"gsiw/internal/profile/qedr"
 	"gsiw/internal/profile/rxe"
@@ -17,6 +18,7 @@ import (
 var All = []*profile.Profile{
 	rxe.Profile,
 	siw.Profile,
+	hns.Profile,
 	qedr.Profile,
 	irdma.Profile,
 	zxdh.Profile,

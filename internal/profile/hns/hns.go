@@ -1,0 +1,196 @@
+// Package hns is the profile of HiSilicon's hip08 and hip09. The provider
+// allocates every ring, and the records that hold their indices, in private
+// memory. CQEs change hands by an owner bit, and doorbells are stores to a mapped
+// page: one register for the whole context, or with direct WQE a page for each SQ.
+package hns
+
+import (
+	"maps"
+	"math/bits"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
+
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/internal/uapi"
+	"gsiw/internal/uapi/ibdev"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+// Profile describes the driver.
+var Profile = &profile.Profile{
+	Name:       "hns",
+	DeviceName: "hns_%d",
+	Module:     "hns_roce_hw_v2",
+	DriverID:   12,
+	ABIVersion: 1,
+	Library:    "hns",
+	Package:    "ibverbs-providers",
+	Transports: []verbs.Transport{verbs.RoCE},
+	Keys: []profile.Key{
+		{Name: "chip", Choices: []string{"hip09", "hip08"}, Help: "the generation; hip08 has no UD"},
+		{Name: "cqe_size", Choices: []string{"auto", "32", "64"}, Help: "bytes in a CQE; auto is 64 on hip09 and 32 on hip08"},
+		{Name: "direct_wqe", Choices: []string{"auto", "on", "off"}, Help: "a doorbell page for each SQ; auto is on for hip09 on arm64"},
+	},
+	New: newCard,
+}
+
+// chip is what differs between the generations.
+type chip struct {
+	version   uint32 // by which the provider tells them apart
+	revision  uint8  // of the PCI function
+	cqeSize   uint32
+	spareSGEs uint32 // in each receive, for endOfList
+	directWQE bool
+	lacks     nic.Feature
+}
+
+var chips = map[string]chip{
+	"hip08": {version: 0x100, revision: 0x21, cqeSize: 32, spareSGEs: 1, lacks: nic.FeatureUD},
+	// To push a direct WQE the provider asks for a copy of 32 bytes in steps of 64,
+	// which runs on until it faults. Only the code for arm64 ignores the length.
+	"hip09": {version: 0x130, revision: 0x30, cqeSize: 64, directWQE: runtime.GOARCH == "arm64"},
+}
+
+const (
+	vendorHuawei = 0x19e5
+	part100GE    = 0xa226
+)
+
+func newCard(t verbs.Transport, options map[string]string) *profile.Card {
+	chip := chips[options["chip"]]
+	switch options["cqe_size"] {
+	case "32":
+		chip.cqeSize = 32
+	case "64":
+		chip.cqeSize = 64
+	}
+	if choice := options["direct_wqe"]; choice != "auto" {
+		chip.directWQE = choice == "on"
+	}
+	model := nic.FullModel(t).Without(chip.lacks | nic.FeatureUC | nic.FeatureMulticast |
+		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureODP | nic.FeatureSQD)
+	model.Opcodes = qp.Opcodes(slices.Collect(maps.Values(sendOpcodes))...)
+	failures := slices.Sorted(maps.Keys(statusCodes))[1:]
+	model.SendStatuses, model.RecvStatuses, model.VendorCodes = failures, failures, true
+	model.Limits.MaxQPWR, model.Limits.MaxSRQWR, model.Limits.MaxInline = maxLen, maxLen, 1024
+	return &profile.Card{
+		Model:           model,
+		VendorID:        vendorHuawei,
+		PartID:          part100GE,
+		HWVersion:       chip.version,
+		FirmwareVersion: 1 << 32,
+		Firmware:        "1.0.0000",
+		PCI:             &ibdev.PCI{Vendor: vendorHuawei, Device: part100GE, Revision: chip.revision},
+		Width:           2,  // 4X
+		Speed:           32, // EDR
+		Open:            chip.open,
+	}
+}
+
+type context struct {
+	profile.Base
+	chip
+	doorbells
+	env       *profile.Env
+	extSGE    bool         // configExtSGE was granted
+	resetPage *uapi.Region // nil unless the provider knows of it
+}
+
+func (h chip) open(env *profile.Env, c *profile.Call) (_ profile.Context, err error) {
+	x := &context{chip: h, env: env}
+	if err = x.doorbells.open(env); err != nil {
+		return nil, err
+	}
+	l := x.limits()
+	resp := contextResp{
+		QPTableSize:  powerOfTwo(nic.FirstNumber + l.MaxQP),
+		SRQTableSize: powerOfTwo(nic.FirstNumber + l.MaxSRQ),
+		CQESize:      h.cqeSize,
+		Config:       profile.Load[contextReq](c.In).Config & configExtSGE,
+		MaxInline:    l.MaxInline,
+	}
+	x.extSGE = resp.Config != 0
+	// A provider asks for the page only by leaving room for its offset.
+	if profile.NeedRoom[contextResp](c) == nil {
+		if x.resetPage, err = env.Arena.Alloc(hwPageSize); err != nil {
+			x.Close()
+			return nil, err
+		}
+		x.ready().Store(1)
+		resp.ResetPage = x.resetPage.Offset
+	}
+	profile.Store(c.Out, resp)
+	return x, nil
+}
+
+func (x *context) limits() *nic.Limits { return &x.env.Device().Model().Limits }
+
+// ready is hw_ready of the reset page.
+func (x *context) ready() *atomic.Uint32 { return profile.Shared[atomic.Uint32](x.resetPage.Bytes, 0) }
+
+// Halted clears hw_ready for good. The provider then refuses posts, ignores its
+// CQs, and makes up a flush for each outstanding request.
+func (x *context) Halted() bool {
+	if x.resetPage != nil {
+		x.ready().Store(0)
+	}
+	return x.resetPage != nil
+}
+
+func (x *context) Close() {
+	x.doorbells.close()
+	x.resetPage.Free()
+}
+
+func (x *context) AllocPD(c *profile.Call, pd *nic.PD) error {
+	profile.Store(c.Out, allocPDResp{PDN: pd.Num()})
+	return nil
+}
+
+// CreateAH makes up a locally administered address. The device routes by GID, but
+// a provider that is given no MAC looks for a neighbour on the real network.
+func (x *context) CreateAH(c *profile.Call, ah *nic.AH) error {
+	gid := ah.Attr().DGID
+	profile.Store(c.Out, createAHResp{MAC: [6]byte{2, 0, gid[12], gid[13], gid[14], gid[15]}})
+	return nil
+}
+
+// The provider holds a request against the limits itself, and then rounds it up.
+
+func (x *context) AskedEntries(sent uint32) uint32 { return unround(sent, minLen) }
+
+func (x *context) AskedCap(sent verbs.QPCap) verbs.QPCap {
+	sent.MaxRecvWR, sent.MaxRecvSGE = unround(sent.MaxRecvWR, minLen), x.askedSGEs(sent.MaxRecvSGE)
+	return sent
+}
+
+func (x *context) AskedSRQ(sent nic.SRQAttr) nic.SRQAttr {
+	sent.MaxSGE = x.askedSGEs(sent.MaxSGE)
+	return sent
+}
+
+func (x *context) askedSGEs(sent uint32) uint32 {
+	return max(unround(sent, 1), x.spareSGEs) - x.spareSGEs
+}
+
+// unround returns the least request that rounds up to n: a power of two, no less than floor.
+func unround(n, floor uint32) uint32 {
+	if n <= floor {
+		return min(n, 1)
+	}
+	return n/2 + 1
+}
+
+func powerOfTwo(n uint32) uint32 { return 1 << bits.Len32(max(n, 1)-1) }
+
+// checkSize refuses a dimension of a ring that the hardware could not be told.
+func checkSize(what string, n, most uint32) error {
+	if bits.OnesCount32(n) != 1 || n > most {
+		return verbs.Errorf(syscall.EINVAL, "%s is %d, and not a power of two up to %d", what, n, most)
+	}
+	return nil
+}

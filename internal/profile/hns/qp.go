@@ -1,0 +1,126 @@
+package hns
+
+import (
+	"cmp"
+	"syscall"
+
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/internal/profile/dma"
+	"gsiw/qp"
+	"gsiw/verbs"
+)
+
+// queuePair is a profile.QP and a profile.Modifier.
+type queuePair struct {
+	ctx            *context
+	core           *nic.QP
+	sq             sendQueue
+	rq             recvQueue
+	sendCQ, recvCQ *completionQueue
+}
+
+func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP, err error) {
+	req := profile.Load[createQPReq](c.In)
+	if err = cmp.Or(profile.NeedRoom[createQPResp](c), checkGeometry(&req, &spec.Cap)); err != nil {
+		return nil, err
+	}
+	q := &queuePair{ctx: x, core: spec.QP, sendCQ: spec.SendCQ.(*completionQueue), recvCQ: spec.RecvCQ.(*completionQueue)}
+	q.sq.doorbell, q.sq.ud, q.sq.maxSGE = spec.QP.SQDoorbell(), spec.QP.Config().Type == verbs.UD, x.limits().MaxSGE
+	if err = q.locate(c.Process, &req, &spec.Cap); err != nil {
+		return nil, err
+	}
+	resp := createQPResp{Flags: hasSQRecord}
+	if q.rq.wqes.Len > 0 {
+		resp.Flags |= hasRQRecord
+	}
+	if x.directWQE {
+		if q.sq.page, err = x.env.Arena.Alloc(directPageSize); err != nil {
+			return nil, err
+		}
+		resp.Flags, resp.DirectPage = resp.Flags|hasDirectWQE, q.sq.page.Offset
+	}
+	x.watch(&q.sq)
+	profile.Store(c.Out, resp)
+	return q, nil
+}
+
+func checkGeometry(req *createQPReq, size *verbs.QPCap) error {
+	if req.LogSQSize != logWQESize {
+		return verbs.Errorf(syscall.EINVAL, "log_sq_stride is %d, not %d", req.LogSQSize, logWQESize)
+	}
+	err := checkSize("the SQ's length", 1<<req.LogSQLen, maxLen)
+	if size.MaxRecvWR == 0 {
+		return err
+	}
+	return cmp.Or(err, checkSize("the RQ's length", size.MaxRecvWR, maxLen), checkSize("max_recv_sge", size.MaxRecvSGE, maxRecvSegments))
+}
+
+// locate finds the three rings, which follow each other in one buffer.
+func (q *queuePair) locate(mem dma.Space, req *createQPReq, size *verbs.QPCap) error {
+	end := req.Buffer
+	next := func(name string, n, entrySize uint32) dma.Ring {
+		r := dma.Ring{Name: name, Mem: mem, Addr: end, Len: n, Size: entrySize}
+		end += (uint64(n)*uint64(entrySize) + hwPageSize - 1) &^ (hwPageSize - 1)
+		return r
+	}
+	sq, rq := &q.sq, &q.rq
+	sq.wqes.Ring = next("the send queue", 1<<req.LogSQLen, wqeSize)
+	sq.ext.Ring = next("the extended SGE ring", extLen(sq.wqes.Len, size, sq.ud, q.ctx.extSGE), segmentSize)
+	rq.wqes.Ring = next("the receive queue", size.MaxRecvWR, size.MaxRecvSGE*segmentSize)
+	sq.record = dma.Record{Name: "the SQ's record", Mem: mem, Addr: req.SQRecord}
+	rq.record = dma.Record{Name: "the RQ's record", Mem: mem, Addr: req.RQRecord}
+
+	buffer := dma.Ring{Name: "the QP's buffer", Mem: mem, Addr: req.Buffer, Len: uint32((end - req.Buffer) / hwPageSize), Size: hwPageSize}
+	err := cmp.Or(buffer.Check(), sq.record.Check(recordSize))
+	if rq.wqes.Len == 0 {
+		return err
+	}
+	return cmp.Or(err, rq.record.Check(recordSize))
+}
+
+// extLen returns the length of the extended ring. The provider does not send
+// it, so both sides must work it out alike.
+func extLen(sqLen uint32, size *verbs.QPCap, ud, extSGE bool) uint32 {
+	perWQE, inline := size.MaxSendSGE, size.MaxInline/segmentSize
+	if !ud {
+		perWQE = max(perWQE, rcSegments) - rcSegments
+	}
+	if extSGE && (ud || inline > rcSegments) {
+		perWQE = max(perWQE, inline, 1)
+	}
+	if perWQE == 0 {
+		return 0
+	}
+	return max(sqLen*powerOfTwo(perWQE), hwPageSize/segmentSize)
+}
+
+func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) { return &q.sq, &q.rq }
+
+// Modify does the kernel driver's share of two transitions.
+func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error {
+	moving := *mask&verbs.AttrState != 0
+	if moving && attr.State == verbs.StateErr {
+		q.sq.takeRecord()
+	}
+	err := apply()
+	if err == nil && moving && attr.State == verbs.StateReset {
+		q.leave()
+		q.ctx.watch(&q.sq)
+	}
+	return err
+}
+
+// leave ends what the QP has in the context's doorbells and CQs.
+func (q *queuePair) leave() {
+	q.ctx.unwatch(&q.sq)
+	q.recvCQ.discount(q.core.Num())
+	if q.sendCQ != q.recvCQ {
+		q.sendCQ.discount(q.core.Num())
+	}
+}
+
+func (q *queuePair) Close() {
+	q.leave()
+	q.sq.page.Free()
+}

@@ -1,0 +1,85 @@
+package tests
+
+import (
+	"maps"
+	"runtime"
+	"testing"
+
+	"gsiw/tests/internal/harness"
+	"gsiw/verbs"
+)
+
+var hnsProviders = []provider{
+	hnsRow("hns", map[string]string{}),
+	hnsRow("hns,chip=hip08", map[string]string{"ud": "the provider has no UD on hip08"}),
+}
+
+var hnsCodes = map[uint32]verbs.Status{
+	0x01: verbs.LocLenErr, 0x02: verbs.LocQPOpErr, 0x04: verbs.LocProtErr, 0x05: verbs.WRFlushErr,
+	0x06: verbs.MWBindErr, 0x10: verbs.BadRespErr, 0x11: verbs.LocAccessErr, 0x12: verbs.RemInvReqErr,
+	0x13: verbs.RemAccessErr, 0x14: verbs.RemOpErr, 0x15: verbs.RetryExcErr, 0x16: verbs.RNRRetryExcErr,
+	0x22: verbs.RemAbortErr, 0x23: verbs.GeneralErr, 0x24: verbs.RemInvRDReqErr, 0x800f3: verbs.GeneralErr,
+}
+
+func hnsRow(spec string, without map[string]string) provider {
+	maps.Copy(without, map[string]string{
+		"uc":               "the provider has no UC",
+		"odp":              "the card has no on-demand paging",
+		"atomic_write":     "the provider cannot post it",
+		"resize_cq":        "the provider has no resize_cq",
+		"resize_srq":       "the provider cannot replace its ring",
+		"ignore_overrun":   "the provider takes no CQ flags",
+		"sqd":              "Linux's driver refuses the state",
+		"sqe":              "the provider moves a QP to ERR when it polls an error",
+		"mapped_rings":     "the rings are in private memory",
+		"doorbell_command": "the doorbell is a store",
+		"exact_arming":     "one register takes every doorbell, so any of them may have hidden an arm",
+		"local_inv":        "rdma-core 46 took it from the provider",
+		"window_1":         "rdma-core 59 took windows from the provider",
+		"window_2":         "rdma-core 59 took windows from the provider",
+	})
+	return provider{
+		spec: spec, library: "libhns", without: without,
+		lostIn:    map[string]int{"local_inv": 46, "window_1": 59, "window_2": 59},
+		sendCodes: hnsCodes, recvCodes: hnsCodes,
+	}
+}
+
+func hnsCase(t *testing.T, spec, name string) harness.Result {
+	t.Helper()
+	return harness.New(t).Run("--device "+spec, harness.C(t, "verbs", "c/verbs/rig.c", "c/hns.c", "-lrdmacm", "-libverbs"), name)
+}
+
+func TestProviderHnsCases(t *testing.T) {
+	t.Parallel()
+	for _, spec := range []string{"hns,cqe_size=32", "hns,chip=hip08,cqe_size=64", "hns,direct_wqe=on"} {
+		for _, name := range []string{"long_lists_wrap", "compaction_frees_room", "wide_atomic"} {
+			t.Run(spec+"/"+name, func(t *testing.T) { hnsCase(t, spec, name).OK().Contains("ok " + name) })
+		}
+	}
+}
+
+func TestProviderHnsVendorErr(t *testing.T) {
+	t.Parallel()
+	hnsProviders[0].ask(t, "send", "vendor=0x4215", "status=rem_op_err,vendor=0x700").
+		Matches(`^vendor=0x4215 12 66$`, `^status=rem_op_err,vendor=0x700 11 7$`)
+}
+
+func TestProviderHnsBugInlineDataDoesNotWrap(t *testing.T) {
+	t.Parallel()
+	result := hnsCase(t, "hns", "inline_data_wraps")
+	if rdmaCoreVersion(t) < 46 {
+		result.Exits(1).Contains("message 86 arrived damaged")
+	} else {
+		result.OK().Contains("ok inline_data_wraps")
+	}
+}
+
+// Once a release mends this, direct_wqe=auto can be on for it everywhere.
+func TestProviderHnsBugDirectWQECrashes(t *testing.T) {
+	t.Parallel()
+	result := hnsCase(t, "hns,direct_wqe=on", "single_request")
+	if runtime.GOARCH != "arm64" && rdmaCoreVersion(t) <= 65 {
+		result.Exits(1).Contains("Segmentation fault")
+	}
+}
