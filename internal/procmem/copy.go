@@ -2,6 +2,7 @@ package procmem
 
 import (
 	"math"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -49,10 +50,13 @@ func (c *cursor) advance(n int) {
 	}
 }
 
+// copiesInOrder says that the stores of one copy are seen before those of the
+// next. Elsewhere it is the pinning of a remote range that orders them.
+const copiesInOrder = runtime.GOARCH == "amd64"
+
 // fill describes as much from c onward as fits in one call with at most
 // maxRemote remote ranges. The kernel pins pages anew for each remote range,
-// so neighbours are merged; but it finishes one range before it starts the
-// next, so an ordered segment begins a range of its own.
+// so neighbours are merged. It makes a copy for each local one, in order.
 func (v *vectors) fill(c cursor, maxRemote int) {
 	v.nLocal, v.nRemote, v.bytes = 0, 0, 0
 	var end uint64
@@ -60,7 +64,7 @@ func (v *vectors) fill(c cursor, maxRemote int) {
 		s := &c.segs[c.seg]
 		addr, n := s.Addr+uint64(c.offset), min(len(s.Data)-c.offset, maxCopy-v.bytes)
 		switch {
-		case v.nRemote > 0 && addr == end && !s.Ordered:
+		case v.nRemote > 0 && addr == end && (copiesInOrder || !s.Ordered):
 			v.remote[v.nRemote-1].Len += n
 		case v.nRemote == maxRemote:
 			return

@@ -93,8 +93,12 @@ func TestMerging(t *testing.T) {
 	v.fill(cursor{segs: []verbs.Segment{
 		{Addr: 0, Data: b}, {Addr: 8, Data: b}, {Addr: 16, Data: b, Ordered: true}, {Addr: 32, Data: b},
 	}}, iovMax)
-	if got, want := fmt.Sprint(v.remote[:v.nRemote]), "[{0 16} {16 8} {32 8}]"; got != want {
-		t.Errorf("remote ranges are %s, want %s", got, want)
+	want := "[{0 16} {16 8} {32 8}]"
+	if copiesInOrder {
+		want = "[{0 24} {32 8}]"
+	}
+	if got := fmt.Sprint(v.remote[:v.nRemote]); got != want || v.nLocal != 4 {
+		t.Errorf("%d local ranges, and the remote ones %s; want 4, and %s", v.nLocal, got, want)
 	}
 }
 
