@@ -17,6 +17,6 @@ func TestExplainCapture(t *testing.T) {
 	s.Exec("gsiwd", "explain", rnr, "--errors").OK().Contains("no receive was posted", "6 of 8 events")
 	s.Exec("gsiwd", "explain", "--qpn", "0x1b", rping).OK().Contains("RC read_request", "24 of 29 events").Lacks("CM REQ")
 	s.Exec("sh", "-c", "gzip < "+badKey+" | gsiwd explain -").OK().Contains("MPA request", "RDMAP: invalid STag")
-	s.Exec("gsiwd", "explain", s.WriteFile("notes", "hello")).Exits(125).Contains("notes: the file is neither pcap nor pcapng")
+	s.Exec("gsiwd", "explain", s.WriteFile("notes", "hello")).Exits(125).Contains("notes: the file is not a trace, pcap or pcapng")
 	s.Exec("gsiwd", "explain").Exits(125).Contains("one FILE")
 }

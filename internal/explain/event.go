@@ -1,4 +1,4 @@
-// Package explain tells what happened in a capture.
+// Package explain tells what happened in a trace or a capture.
 //
 // A reader turns a file into a Story, one Event at a time and in bounded
 // memory. Filters and renderers work on stories, whatever their source.
@@ -15,6 +15,7 @@ import (
 	"slices"
 	"time"
 
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
 
@@ -23,20 +24,53 @@ type Story = iter.Seq2[Event, error]
 
 // Event is one step of a story.
 type Event struct {
-	Record   int // its place in the file, from 1: Wireshark's frame number
+	Record   int // its place in the file, from 1: a line, or Wireshark's frame number
 	Time     time.Time
-	From, To Party
-	Text     string // what happened
+	Kind     trace.Kind // empty for what concerns TCP or the file
+	From, To Party      // off the wire there is only From
+	Text     string     // what happened
 	Trouble  Trouble
 	Note     string // what the trouble is, or what it means
-	Bytes    []byte // the UDP payload, MPA frame or FPDU; valid until the next event
+	Bytes    []byte // the UDP payload, MPA frame, FPDU, WQE or CQE; valid until the next event
+	hasCRC   bool   // at the end of Bytes
+
+	// Only a trace knows these.
+	Request, Cause trace.ID
+	State          string // that a QP has moved to
+	parts          []part // of a WQE or CQE
 }
+
+// way is the direction of an event in a sequence diagram.
+type way uint8
+
+const (
+	across way = iota // the wire
+	down              // from a program to its device
+	up                // from a device to its program
+	inside            // a device
+)
+
+func (e *Event) way() way {
+	switch e.Kind {
+	case trace.KindVerb, trace.KindDoorbell, trace.KindWQE:
+		return down
+	case trace.KindCQE, trace.KindEvent, trace.KindCMEvent:
+		return up
+	}
+	if e.To == (Party{}) {
+		return inside
+	}
+	return across
+}
+
+func (e *Event) onWire() bool { return e.way() == across }
 
 // Party is one end of an event. The zero values stand for "unknown".
 type Party struct {
-	Host string
+	Host string // an address, or the name of a device
 	QPN  verbs.QPN
 	Port uint16 // of TCP
+	PID  int
 }
 
 // Trouble is the way in which an event departs from a smooth run.
@@ -53,6 +87,12 @@ const (
 	Rejection      Trouble = "rejection"
 	Termination    Trouble = "terminate"
 	Reset          Trouble = "reset"
+	Refusal        Trouble = "refused"
+	Failure        Trouble = "error"
+	Fault          Trouble = "fault"
+	Loss           Trouble = "lost"
+	Timeout        Trouble = "time-out"
+	Warning        Trouble = "warning"
 	Incomplete     Trouble = "incomplete" // the fault of the file, not of the traffic
 )
 
@@ -70,6 +110,7 @@ var formats = []struct {
 }{
 	{pcapMagics, func(r *bufio.Reader) Story { return tellFrames(newPcap(r).next) }},
 	{[]string{pcapngMagic}, func(r *bufio.Reader) Story { return tellFrames(newPcapng(r).next) }},
+	{traceMagics, tellTrace},
 }
 
 const (
@@ -94,12 +135,15 @@ func Read(file io.Reader) (Story, error) {
 	case err != nil:
 		return nil, err
 	}
+	if startsWith(r, "\xff\xfe") || startsWith(r, "\xfe\xff") {
+		return nil, errors.New("the file is UTF-16 text, and a trace is UTF-8")
+	}
 	for _, f := range formats {
 		if slices.ContainsFunc(f.magics, func(magic string) bool { return startsWith(r, magic) }) {
 			return f.read(r), nil
 		}
 	}
-	return nil, errors.New("the file is neither pcap nor pcapng")
+	return nil, errors.New("the file is not a trace, pcap or pcapng")
 }
 
 func startsWith(r *bufio.Reader, magic string) bool {
@@ -111,6 +155,7 @@ func startsWith(r *bufio.Reader, magic string) bool {
 type Filter struct {
 	QPN     verbs.QPN // at either end
 	Port    uint16    // at either end
+	Request trace.ID  // with the receive that it consumed
 	Trouble bool
 }
 
@@ -120,5 +165,6 @@ func (f Filter) Selects(e *Event) bool {
 	return e.From == Party{} && e.Trouble != "" ||
 		(f.QPN == 0 || f.QPN == e.From.QPN || f.QPN == e.To.QPN) &&
 			(f.Port == 0 || f.Port == e.From.Port || f.Port == e.To.Port) &&
+			(f.Request == 0 || f.Request == e.Request || f.Request == e.Cause) &&
 			(!f.Trouble || e.Trouble != "")
 }

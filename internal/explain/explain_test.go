@@ -49,7 +49,7 @@ func text(t *testing.T, file []byte, f Filter) string {
 	var out strings.Builder
 	story, err := Read(bytes.NewReader(file))
 	if err == nil {
-		err = WriteText(&out, story, f)
+		err = WriteText(&out, story, f, false)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -224,9 +224,9 @@ func TestCutShort(t *testing.T) {
 func TestBadFiles(t *testing.T) {
 	le := binary.LittleEndian
 	for want, file := range map[string][]byte{
-		"empty":                   nil,
-		"neither pcap nor pcapng": []byte("hello"),
-		"gzip":                    []byte(gzipMagic + "not really"),
+		"empty":                       nil,
+		"not a trace, pcap or pcapng": []byte("hello"),
+		"gzip":                        []byte(gzipMagic + "not really"),
 		"after 1 packet: a record claims to have 4000000000 bytes": append(ethernet(nil), words(le, 0, 0, 4e9, 4e9)...),
 		"a block claims to have 5 bytes":                           append(pcapngFile(le, 1), words(le, packetBlock, 5)...),
 		"interface 2, which is not described":                      append(pcapngFile(le, 1), words(le, packetBlock, 32, 2, 0, 0, 0, 0, 32)...),

@@ -6,6 +6,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"gsiw/internal/trace"
 	"gsiw/wire/iwarp"
 )
 
@@ -13,6 +14,11 @@ const (
 	maxStreams = 1 << 12  // directions followed at once
 	maxEarly   = 16 << 20 // bytes held, over all of them, until what comes before is seen
 	earlyCost  = 1 << 10  // charged for each such segment beyond its bytes
+)
+
+const (
+	resetNote  = "the connection is aborted, and requests in progress are flushed"
+	rejectNote = "the listener refuses the connection"
 )
 
 // streamKey names one direction of a TCP connection.
@@ -129,7 +135,7 @@ func (n *iwarpNarrator) end(s *stream, reset bool) {
 	e := Event{From: s.from, To: s.to, Text: "TCP FIN"}
 	if reset {
 		e.Text = "TCP RST"
-		e.mark(Reset, "the connection is aborted, and requests in progress are flushed")
+		e.mark(Reset, resetNote)
 	} else if len(s.pending) > 0 {
 		e.mark(Malformed, "the stream ends %s into a frame or an FPDU", count(len(s.pending), "byte"))
 	}
@@ -214,9 +220,9 @@ func (n *iwarpNarrator) frame(s *stream, b []byte) int {
 		return 0
 	}
 	s.framed, s.crc, s.markers = true, f.CRC, f.Markers
-	e := Event{From: s.from, To: s.to, Text: describeFrame(&f), Bytes: b[:length]}
+	e := Event{Kind: trace.KindMPA, From: s.from, To: s.to, Text: describeFrame(&f), Bytes: b[:length]}
 	if f.Reject {
-		e.mark(Rejection, "the listener refuses the connection")
+		e.mark(Rejection, rejectNote)
 	}
 	n.emit(e)
 	if other := n.streams[s.key.reverse()]; other != nil && other.framed && !f.Reject {
@@ -238,7 +244,7 @@ func (n *iwarpNarrator) fpdu(s *stream, b []byte) int {
 		return 0
 	}
 	var l iwarp.SegmentLayer
-	e := Event{From: s.from, To: s.to, Text: "FPDU of " + count(length, "byte"), Bytes: b[:length]}
+	e := Event{Kind: trace.KindFPDU, From: s.from, To: s.to, Text: "FPDU of " + count(length, "byte"), Bytes: b[:length], hasCRC: true}
 	err := l.DecodeFromBytes(e.Bytes, gopacket.NilDecodeFeedback)
 	if err == nil {
 		e.Text = describeSegment(&l.Segment)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"gsiw/internal/mad"
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
@@ -83,7 +84,7 @@ func mergedSize(route rocev2.Route, ipID uint16, b []byte) int {
 }
 
 func (n *roceNarrator) packet(route rocev2.Route, b []byte, truncated, goodICRC bool) {
-	e := Event{From: Party{Host: route.Src.String()}, To: Party{Host: route.Dst.String()}, Bytes: b}
+	e := Event{Kind: trace.KindPacket, From: Party{Host: route.Src.String()}, To: Party{Host: route.Dst.String()}, Bytes: b, hasCRC: !truncated}
 	p := rocev2.Packet{Route: route}
 	var err error
 	if truncated {

@@ -11,74 +11,150 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 )
 
-// WriteText prints the events that f selects, a line each, then a summary. If
-// the story ends in an error, it returns that after printing what came before.
-func WriteText(out io.Writer, story Story, f Filter) error {
+// tally counts the events of a story as they go by.
+type tally struct {
+	start        time.Time
+	started      bool
+	total, shown int
+	troubles     map[Trouble]int
+}
+
+// admit counts an event, and reports whether f selects it.
+func (t *tally) admit(e *Event, f Filter) bool {
+	if t.total++; !t.started && e.Text != "" {
+		t.start, t.started = e.Time, true
+	}
+	if !f.Selects(e) {
+		return false
+	}
+	if t.shown++; e.Trouble != "" {
+		if t.troubles == nil {
+			t.troubles = map[Trouble]int{}
+		}
+		t.troubles[e.Trouble]++
+	}
+	return true
+}
+
+func (t *tally) summary() string {
+	if t.total == 0 {
+		return "No RoCEv2 packet, no iWARP stream from its beginning and no record of a trace is in this file."
+	}
+	events := count(t.total, "event")
+	if t.shown != t.total {
+		events = fmt.Sprintf("%d of %s", t.shown, events)
+	}
+	if len(t.troubles) == 0 {
+		return events + ", no trouble."
+	}
+	var kinds []string
+	for _, trouble := range slices.Sorted(maps.Keys(t.troubles)) {
+		kinds = append(kinds, fmt.Sprintf("%s %d", trouble, t.troubles[trouble]))
+	}
+	return fmt.Sprintf("%s. Trouble: %s.", events, strings.Join(kinds, ", "))
+}
+
+// WriteText prints the events that f selects, a line each, then a summary. With
+// fields it adds the structures in their bytes. If the story ends in an error,
+// it returns that after printing what came before.
+func WriteText(out io.Writer, story Story, f Filter, fields bool) error {
 	w := bufio.NewWriter(out)
-	var (
-		start        time.Time
-		total, shown int
-		troubles     = map[Trouble]int{}
-	)
+	var t tally
 	for e, err := range story {
 		if err != nil {
 			return cmp.Or(w.Flush(), err)
 		}
-		if total++; total == 1 {
-			start = e.Time
-		}
-		if !f.Selects(&e) {
+		if !t.admit(&e, f) {
 			continue
 		}
-		if shown++; e.Trouble != "" {
-			troubles[e.Trouble]++
+		lines := e.lines(t.start)
+		if fields {
+			lines = append(lines, e.fieldLines()...)
 		}
-		if _, err := w.WriteString(e.lines(start)); err != nil {
-			return err
+		for _, line := range lines {
+			if _, err := fmt.Fprintln(w, printable(line)); err != nil {
+				return err
+			}
 		}
 	}
-	fmt.Fprintln(w, summary(total, shown, troubles))
-	return w.Flush()
+	_, err := fmt.Fprintln(w, t.summary())
+	return cmp.Or(err, w.Flush())
 }
 
-func (e *Event) lines(start time.Time) (s string) {
-	if e.Text != "" {
-		s = fmt.Sprintf("%6d %10.6f  %v > %v  %s\n", e.Record, e.Time.Sub(start).Seconds(), e.From, e.To, e.Text)
+// printable keeps text from a file from commanding the terminal.
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, s)
+}
+
+func (e *Event) lines(start time.Time) (lines []string) {
+	if text := e.Text; text != "" {
+		if e.Request != 0 {
+			text = fmt.Sprintf("#%d %s", e.Request, text)
+		}
+		lines = append(lines, fmt.Sprintf("%6d %10.6f  %-24s  %s", e.Record, e.Time.Sub(start).Seconds(), e.route(), text))
 	}
 	if e.Trouble != "" {
-		s += fmt.Sprintf("%17s  %s: %s\n", "!!", e.Trouble, e.Note)
+		lines = append(lines, fmt.Sprintf("%17s  %s: %s", "!!", e.Trouble, e.Note))
 	}
-	return s
+	return lines
+}
+
+// route says who does something, and to whom.
+func (e *Event) route() string {
+	program, device := fmt.Sprint("pid ", e.From.PID), cmp.Or(e.From.String(), "rdma_cm")
+	switch way := e.way(); {
+	case way == across:
+		return fmt.Sprintf("%v > %v", e.From, e.To)
+	case way == down && e.From.PID != 0:
+		return program + " > " + device
+	case way == up && e.From.PID != 0:
+		return device + " > " + program
+	}
+	return device
+}
+
+// fieldLines gives each structure its own lines, as many as its fields need.
+func (e *Event) fieldLines() (lines []string) {
+	const indent, width = 21, 120
+	b, parts := e.dissect()
+	for _, p := range parts {
+		line := fmt.Sprintf("%*s%s:", indent, "", p.Name)
+		for _, f := range p.Fields {
+			within := b[p.offset:]
+			if f.Width == 0 {
+				within = p.in(b, parts)
+			}
+			value, ok := p.Show(f, within)
+			if !ok {
+				continue
+			}
+			if field := " " + f.Name + "=" + value; len(line)+len(field) <= width || strings.HasSuffix(line, ":") {
+				line += field
+			} else {
+				lines, line = append(lines, line), fmt.Sprintf("%*s%s", indent+1, "", field)
+			}
+		}
+		lines = append(lines, line)
+	}
+	return lines
 }
 
 func (p Party) String() string {
 	switch {
-	case p.Port != 0:
-		return net.JoinHostPort(p.Host, strconv.Itoa(int(p.Port)))
 	case p.QPN != 0:
 		return fmt.Sprintf("%s QP %d", p.Host, p.QPN)
+	case p.Port != 0:
+		return net.JoinHostPort(p.Host, strconv.Itoa(int(p.Port)))
 	}
 	return p.Host
-}
-
-func summary(total, shown int, troubles map[Trouble]int) string {
-	if total == 0 {
-		return "No RoCEv2 packet, and no iWARP stream from its beginning, is in this file."
-	}
-	events := count(total, "event")
-	if shown != total {
-		events = fmt.Sprintf("%d of %s", shown, events)
-	}
-	if len(troubles) == 0 {
-		return events + ", no trouble."
-	}
-	var kinds []string
-	for _, t := range slices.Sorted(maps.Keys(troubles)) {
-		kinds = append(kinds, fmt.Sprintf("%s %d", t, troubles[t]))
-	}
-	return fmt.Sprintf("%s. Trouble: %s.", events, strings.Join(kinds, ", "))
 }
 
 func count(n int, noun string) string {

@@ -54,7 +54,7 @@ func TestFullSendQueueIsFetchedOnce(t *testing.T) {
 }
 
 func TestEveryStatusIsInTheProvidersTable(t *testing.T) {
-	slots := &cqSlots{testEntries[cqe](t, 1)}
+	slots := &cqSlots{entries: testEntries[cqe](t, 1)}
 	for status, want := range map[verbs.Status]uint16{
 		verbs.Success: 0, verbs.LocProtErr: 2, verbs.WRFlushErr: 4, verbs.RemInvReqErr: 8, verbs.RemOpErr: 9, verbs.RetryExcErr: 9,
 	} {
