@@ -45,7 +45,7 @@ type iwarpConn struct {
 	qp    *nic.QP
 	asked Params
 
-	// The listening side, until the request has come.
+	// The listening side, until a listener has taken the request.
 	port *streamPort
 	link *list.Element
 }
@@ -93,6 +93,9 @@ func (c *iwarpConn) write(f iwarp.Frame, op fault.Op) { c.stream.Write(f.Append(
 func (c *iwarpConn) enter(s stage) {
 	c.stage, c.inbox = s, nil
 	c.timer.Stop()
+}
+
+func (c *iwarpConn) leavePort() {
 	if c.port != nil {
 		c.port.halfOpen.Remove(c.link)
 		c.port = nil
@@ -198,6 +201,7 @@ func (c *iwarpConn) Closed(err error) {
 		_ = c.disconnect()
 	default:
 		c.enter(ended)
+		c.leavePort()
 	}
 }
 

@@ -10,7 +10,8 @@ import (
 	"gsiw/verbs"
 )
 
-// maxHalfOpen bounds the streams to one port that have not sent their request.
+// maxHalfOpen bounds the streams to one port that no program knows of: those that
+// have not sent their request, and those that were refused and are slow to close.
 const maxHalfOpen = 1024
 
 type streamKey struct {
@@ -75,9 +76,10 @@ func (p *streamPort) close() {
 
 func (p *streamPort) dropOldest() { p.halfOpen.Front().Value.(*iwarpConn).drop() }
 
-// drop ends a stream that never made a request.
+// drop ends a stream that no listener has taken.
 func (c *iwarpConn) drop() {
 	c.enter(ended)
+	c.leavePort()
 	c.stream.Abort()
 }
 
@@ -109,7 +111,9 @@ func (c *iwarpConn) onRequest() {
 	params := Params{Private: req.PrivateData}
 	params.ResponderResources, params.InitiatorDepth = peerDepths(req, readLimit(route.Device))
 	var taken bool
-	if c.id, taken = listener.offer(route, c, Event{Params: params}); !taken {
+	if c.id, taken = listener.offer(route, c, Event{Params: params}); taken {
+		c.leavePort()
+	} else {
 		c.refuse(nil)
 	}
 }

@@ -47,6 +47,35 @@ func TestStalledStreamsKeepNobodyOut(t *testing.T) {
 	r.checkAtRest()
 }
 
+// The delay keeps each refused stream open, as a peer that sends no FIN would.
+func TestRefusedStreamsAreBounded(t *testing.T) {
+	r := newRig(t, verbs.IWARP, mad.SpaceTCP, "delay,op=cm_rej,by=1s,prob=1")
+	request := (&iwarp.Frame{Revision: 1, Markers: true}).Append(nil)
+	var refused []*rawPeer
+	for range maxHalfOpen + 1 {
+		peer := r.dialRaw()
+		peer.Write(request, 0)
+		r.Advance(0)
+		refused = append(refused, peer)
+	}
+	if !refused[0].closed || refused[1].closed {
+		t.Error("one stream too many should end the oldest refused one, and no other")
+	}
+	r.checkAtRest()
+}
+
+func TestMPAReplyDeclinesToNegotiateInKind(t *testing.T) {
+	const manual = iwarp.MaxReadDepth
+	for _, c := range []struct{ ird, ord, wantIRD, wantORD uint16 }{
+		{manual, manual, manual, manual}, {manual, 5, 5, manual}, {3, manual, manual, 3},
+	} {
+		rep, _ := mpaReply(&iwarp.Frame{Enhanced: true, IRD: c.ird, ORD: c.ord}, Params{ResponderResources: 2, InitiatorDepth: 4}, 8)
+		if rep.IRD != c.wantIRD || rep.ORD != c.wantORD {
+			t.Errorf("IRD %#x and ORD %#x are answered with %#x and %#x", c.ird, c.ord, rep.IRD, rep.ORD)
+		}
+	}
+}
+
 func TestUnansweredMPARequestTimesOut(t *testing.T) {
 	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
 	client := r.dial()

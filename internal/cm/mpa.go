@@ -71,8 +71,16 @@ func mpaReply(req *iwarp.Frame, p Params, limit uint8) (iwarp.Frame, qp.StreamPa
 	}
 	return iwarp.Frame{
 		Reply: true, Revision: req.Revision, CRC: true, Enhanced: req.Enhanced, PeerToPeer: req.PeerToPeer,
-		RTR: t.RTR, IRD: uint16(t.IRD), ORD: uint16(t.ORD), PrivateData: p.Private,
+		RTR: t.RTR, IRD: replyDepth(t.IRD, req.ORD), ORD: replyDepth(t.ORD, req.IRD), PrivateData: p.Private,
 	}, t
+}
+
+// replyDepth answers in kind a peer that leaves a depth to the programs (RFC 6581, 9.1).
+func replyDepth(ours int, theirs uint16) uint16 {
+	if theirs == iwarp.MaxReadDepth {
+		return theirs
+	}
+	return uint16(ours)
 }
 
 func chooseRTR(offered iwarp.RTR) iwarp.RTR {
