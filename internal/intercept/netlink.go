@@ -17,7 +17,11 @@ const (
 	maxBacklog = 64
 	// readerPatience is how many seconds a reader may leave its socket full.
 	readerPatience = 30
+	// maxSlowReaders bounds the sockets with a backlog, each of which takes a thread.
+	maxSlowReaders = 64
 )
+
+var slowReaders = make(chan struct{}, maxSlowReaders)
 
 // netlinkSocket is a program's NETLINK_RDMA socket. It really is one of
 // NETLINK_USERSOCK, to which any process may send, so only the requests are
@@ -209,10 +213,16 @@ func (s *netlinkSocket) deliver(replies [][]byte) error {
 	}
 	for i, datagram := range replies {
 		if err = s.send(sender, datagram, unix.MSG_DONTWAIT); err == unix.EAGAIN {
-			s.backlog = replies[i:]
-			go s.drain(sender, datagram)
-			return nil
-		} else if err != nil {
+			select {
+			case slowReaders <- struct{}{}:
+				s.backlog = replies[i:]
+				go s.drain(sender, datagram)
+				return nil
+			default:
+				err = unix.ENOBUFS
+			}
+		}
+		if err != nil {
 			break
 		}
 	}
@@ -222,6 +232,7 @@ func (s *netlinkSocket) deliver(replies [][]byte) error {
 
 // drain sends the backlog, which begins with next, and closes sender.
 func (s *netlinkSocket) drain(sender int, next []byte) {
+	defer func() { <-slowReaders }()
 	defer closeFD(sender)
 	_ = unix.SetsockoptTimeval(sender, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &unix.Timeval{Sec: readerPatience})
 	for {

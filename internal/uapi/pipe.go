@@ -4,9 +4,24 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"gsiw/verbs"
 )
+
+// sparePipes counts how many more pipes there may be. They get half of the
+// process's descriptors, so that a program that leaks channels leaves others
+// able to open files.
+var sparePipes = sync.OnceValue(func() *atomic.Int64 {
+	limit := unix.Rlimit{Cur: 1024} // the usual
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	spare := new(atomic.Int64)
+	spare.Store(int64(limit.Cur / 2))
+	return spare
+})
 
 // Pipe carries event records, or mere readiness, to a program. It holds only
 // the write end, which is how it can tell when the last reader has gone. Its
@@ -20,7 +35,15 @@ type Pipe struct {
 
 // NewPipe returns a pipe with no reader. It takes no data until it has been
 // given to a program, by Caller.Install or as the Backing of a File.
-func NewPipe() (*Pipe, error) {
+func NewPipe() (_ *Pipe, err error) {
+	defer func() {
+		if err != nil {
+			sparePipes().Add(1)
+		}
+	}()
+	if sparePipes().Add(-1) < 0 {
+		return nil, verbs.Errorf(unix.ENFILE, "event channels have taken half of gsiwd's descriptors: raise ulimit -Hn")
+	}
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return nil, fmt.Errorf("create an event pipe: %w", err)
@@ -40,7 +63,10 @@ func (p *Pipe) FD() int { return p.fd }
 // ID is what Caller.Identify returns for a descriptor of this pipe.
 func (p *Pipe) ID() FileID { return p.id }
 
-// Send appends up to 4096 bytes, all or nothing. It fails with EAGAIN if the
+// MaxSend is PIPE_BUF.
+const MaxSend = 4096
+
+// Send appends up to MaxSend bytes, all or nothing. It fails with EAGAIN if the
 // pipe is full and with EPIPE if it has no reader.
 func (p *Pipe) Send(record []byte) error {
 	_, err := unix.Write(p.fd, record)
@@ -109,7 +135,9 @@ func (p *Pipe) OnAbandoned(f func()) {
 // Close makes readers see the end of the file, after what is still queued.
 func (p *Pipe) Close() {
 	p.fd = -1
-	_ = p.file.Close()
+	if p.file.Close() == nil {
+		sparePipes().Add(1)
+	}
 }
 
 // NoReader reports whether the pipe with the given write end has no reader.

@@ -99,3 +99,13 @@ func TestArenaLeavesMappingsForTheRuntime(t *testing.T) {
 	r.Free()
 	must(a.Alloc(1)).Free()
 }
+
+func TestPipesAreBounded(t *testing.T) {
+	defer sparePipes().Add(sparePipes().Swap(1) - 1)
+	only := must(NewPipe())
+	if _, err := NewPipe(); !errors.Is(err, unix.ENFILE) {
+		t.Errorf("one pipe too many gives %v", err)
+	}
+	only.Close()
+	must(NewPipe()).Close()
+}

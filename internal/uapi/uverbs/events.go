@@ -46,6 +46,8 @@ type eventQueue struct {
 	events []event
 	sent   int // events[:sent] have gone into the pipe
 	refill *time.Timer
+
+	records []byte // what fill is sending
 }
 
 // newEventQueue gives the caller a descriptor for a new queue.
@@ -80,14 +82,19 @@ func (q *eventQueue) push(s *source, kind verbs.Event) {
 	q.fill()
 }
 
-// fill moves events into the pipe until it is full.
+// fill moves events into the pipe until it is full. Each withdrawal has it send
+// them all again, so it sends many at a time.
 func (q *eventQueue) fill() {
 	for q.pipe != nil && q.refill == nil && q.sent < len(q.events) {
-		e := q.events[q.sent]
-		desc := asyncEventDesc{Element: e.source.element, Type: uint32(e.kind)}
-		switch err := q.pipe.Send(profile.Bytes(&desc)[:q.size]); err {
+		next := q.events[q.sent:min(q.sent+uapi.MaxSend/q.size, len(q.events))]
+		q.records = q.records[:0]
+		for _, e := range next {
+			desc := asyncEventDesc{Element: e.source.element, Type: uint32(e.kind)}
+			q.records = append(q.records, profile.Bytes(&desc)[:q.size]...)
+		}
+		switch err := q.pipe.Send(q.records); err {
 		case nil:
-			q.sent++
+			q.sent += len(next)
 		case unix.EAGAIN:
 			q.refill = time.AfterFunc(refillDelay, q.retry)
 		default:

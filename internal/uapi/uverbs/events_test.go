@@ -25,7 +25,7 @@ func readEvents(t *testing.T, fd int) (events []asyncEventDesc) {
 	}
 }
 
-func newTestQueue(t *testing.T) (*eventQueue, int) {
+func newTestQueue(t testing.TB) (*eventQueue, int) {
 	q, fd, err := newEventQueue(newProgram(t), profile.Sizeof[asyncEventDesc]())
 	if err != nil {
 		t.Fatal(err)
@@ -88,5 +88,19 @@ func TestClosedChannelIsGivenBack(t *testing.T) {
 			t.Fatal("the closed channel is still held")
 		}
 		p.locked(func() { held = len(p.file.channels) })
+	}
+}
+
+// BenchmarkWithdraw destroys objects that each have an unread event, as after a reset.
+func BenchmarkWithdraw(b *testing.B) {
+	q, _ := newTestQueue(b)
+	for b.Loop() {
+		sources := make([]source, 2000)
+		for i := range sources {
+			q.push(&sources[i], verbs.EventQPFatal)
+		}
+		for i := range sources {
+			q.withdraw(&sources[i])
+		}
 	}
 }
