@@ -63,11 +63,11 @@ func (d *Device) goneError() error {
 
 // Close destroys all that the context still holds. Nothing touches its queues afterwards.
 func (c *Context) Close() {
+	// In this order nothing is busy, and no QP has windows to search.
+	destroyAll(c.mws)
 	for _, q := range c.QPs() {
 		q.destroy()
 	}
-	// In this order nothing is busy.
-	destroyAll(c.mws)
 	destroyAll(c.ahs)
 	destroyAll(c.srqs)
 	destroyAll(c.cqs)

@@ -102,17 +102,19 @@ func expresses(statuses []verbs.Status, s verbs.Status) bool {
 
 // FullModel returns a model that can do all that the engine can on a transport.
 func FullModel(t verbs.Transport) Model {
-	const many = 1 << 20
 	m := Model{
 		Transport: t,
 		Features:  AllFeatures,
 		Opcodes:   ^qp.OpcodeSet(0),
 		Limits: Limits{
-			MaxMRSize: 1<<64 - 1, MaxQP: many - FirstNumber, MaxQPWR: 1 << 15, MaxSGE: 32, MaxSGERd: 32,
-			MaxInline: 512, MaxCQ: many, MaxCQE: many, MaxMR: many, MaxPD: many, MaxMW: many,
-			MaxQPRdAtom: 128, MaxQPInitRdAtom: 128, MaxAH: 1<<15 - 1,
-			MaxMcastGrp: 8192, MaxMcastQPAttach: 56, MaxTotalMcastQPAttach: 8192 * 56,
-			MaxSRQ: many, MaxSRQWR: 1 << 15, MaxSRQSGE: 32,
+			// A ring may be a mapping, of which a process gets 65,530 by default.
+			// With two for each QP, these three can be reached together.
+			MaxQP: 1 << 14, MaxCQ: 1 << 14, MaxSRQ: 1 << 13,
+
+			MaxPD: 1 << 15, MaxMR: 1 << 18, MaxMW: 1 << 16, MaxAH: 1<<15 - 1, MaxMRSize: 1<<64 - 1,
+			MaxQPWR: 1 << 15, MaxSRQWR: 1 << 15, MaxCQE: 1 << 20,
+			MaxSGE: 32, MaxSGERd: 32, MaxSRQSGE: 32, MaxInline: 512, MaxQPRdAtom: 128, MaxQPInitRdAtom: 128,
+			MaxMcastGrp: 1024, MaxMcastQPAttach: 56, MaxTotalMcastQPAttach: 1024 * 56,
 		},
 	}
 	if t == verbs.IWARP {
