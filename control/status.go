@@ -7,9 +7,16 @@ type Status struct {
 	Seed    uint64   `json:"seed"`
 	Devices []Device `json:"devices"`
 	Rules   []Rule   `json:"rules"`
+	Daemon  Process  `json:"daemon"`
 
 	// Verbs counts the commands that programs have made, by their names in rules.
 	Verbs map[string]uint64 `json:"verbs"`
+}
+
+// Process is the process that runs the devices.
+type Process struct {
+	PID        int `json:"pid"`
+	Goroutines int `json:"goroutines"`
 }
 
 // Device is one NIC.

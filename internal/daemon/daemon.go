@@ -53,6 +53,8 @@ type Daemon struct {
 	problems problemLog
 	cleared  []control.Rule // the latest, for the report
 
+	users users
+
 	host      atomic.Pointer[netdev.Host]
 	watcher   *netdev.Watcher
 	following sync.WaitGroup

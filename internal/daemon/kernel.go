@@ -42,7 +42,7 @@ func (d *Daemon) Open(_ uapi.Caller, name string) (uapi.File, error) {
 			if err != nil {
 				return nil, err
 			}
-			return file, nil
+			return d.users.add(file), nil
 		}
 	}
 	return nil, verbs.Errorf(syscall.ENOENT, "there is no device node %s", name)

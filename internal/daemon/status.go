@@ -2,6 +2,8 @@ package daemon
 
 import (
 	"cmp"
+	"os"
+	"runtime"
 	"slices"
 
 	"gsiw/control"
@@ -20,6 +22,7 @@ func (d *Daemon) Status() *control.Status {
 
 func (d *Daemon) status() *control.Status {
 	s := &control.Status{Version: 1, Seed: d.Fabric.Faults().Seed(), Rules: d.rules(), Verbs: map[string]uint64{}}
+	s.Daemon = control.Process{PID: os.Getpid(), Goroutines: runtime.NumGoroutine()}
 	for _, dev := range d.Fabric.Devices() {
 		s.Devices = append(s.Devices, deviceStatus(dev))
 	}
