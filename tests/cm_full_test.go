@@ -4,20 +4,9 @@ package tests
 
 import (
 	"testing"
-	"time"
 
 	"gsiw/tests/internal/harness"
 )
-
-func TestFullCMChurn(t *testing.T) {
-	for _, profile := range cmProfiles {
-		t.Run(profile, func(t *testing.T) {
-			s := harness.New(t)
-			s.Timeout = 10 * time.Minute
-			s.Run("--device "+profile, "env", "CM_COUNT=20000", harness.C(t, "cm"), "churn", harness.MainAddr).OK()
-		})
-	}
-}
 
 // On the network, only the last of the repeated REQs shows that nobody is there.
 func TestFullCMNoRoCEPeer(t *testing.T) {

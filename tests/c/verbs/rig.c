@@ -116,7 +116,7 @@ static void make_cq(struct end *e)
 	}
 }
 
-void make_end(struct end *e)
+static void make_resources(struct end *e)
 {
 	struct ibv_srq_init_attr srq = {.attr = {.max_wr = opt.depth, .max_sge = opt.sge}};
 
@@ -125,6 +125,12 @@ void make_end(struct end *e)
 	make_cq(e);
 	if (opt.srq && e == &b)
 		CHECK(e->srq = ibv_create_srq(e->pd, &srq));
+}
+
+void make_end(struct end *e)
+{
+	if (!opt.share || !e->pd)
+		make_resources(e);
 
 	struct ibv_qp_init_attr_ex attr = {
 		.send_cq = e->cq, .recv_cq = e->cq, .srq = e->srq, .pd = e->pd,
@@ -202,7 +208,9 @@ static struct rdma_cm_id *cm_event(struct rdma_event_channel *channel, enum rdma
 
 static void make_pair_by_cm(void)
 {
-	struct rdma_event_channel *active = rdma_create_event_channel(), *passive = rdma_create_event_channel();
+	bool again = opt.share && a.id;
+	struct rdma_event_channel *active = again ? a.id->channel : rdma_create_event_channel();
+	struct rdma_event_channel *passive = again ? b.id->channel : rdma_create_event_channel();
 	struct sockaddr_in addr = {.sin_family = AF_INET};
 	struct rdma_conn_param param = {
 		.responder_resources = RD_ATOMIC, .initiator_depth = RD_ATOMIC,
@@ -293,6 +301,7 @@ void tear_down(void)
 			OK(ibv_dereg_mr(regions[i]));
 	free_end(&a);
 	free_end(&b);
+	num_regions = num_windows = 0;
 }
 
 struct ibv_sge piece(struct end *e, size_t offset, uint32_t length)

@@ -52,6 +52,7 @@ enum {
 /* A case may change the options before it makes the pair. */
 extern struct options {
 	bool cm, srq, signal_all, extended_cq;
+	bool share; /* the next pair has new QPs, and all else as it is */
 	enum ibv_qp_type type;
 	int depth, cqe, sge, max_inline;
 	uint64_t send_ops; /* for the ibv_wr_* interface */

@@ -119,6 +119,16 @@ func (s *Sandbox) ReadFile(name string) string {
 	return string(content)
 }
 
+// SmallDisk returns a directory that has room for one page.
+func (s *Sandbox) SmallDisk() string {
+	s.t.Helper()
+	s.NeedNamespace()
+	dir := s.Path("disk")
+	s.check(os.Mkdir(dir, 0o777))
+	s.Do(func() error { return unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1") })
+	return dir
+}
+
 // Run runs `gsiwd run FLAGS -- ARGV` to its end. Flags are separated by spaces.
 func (s *Sandbox) Run(flags string, argv ...string) Result {
 	s.t.Helper()
