@@ -12,11 +12,11 @@ LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 NEW_RDMA_CORE := 65
 
 # Every build tag in the tree, so that vet and the linter see all the code.
-TAGS := full,interop
+TAGS := full,interop,soak
 
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v '^gsiw/tests')
 
-.PHONY: build install dist demo deps test test-full test-race interop lint cross clean
+.PHONY: build install dist demo deps test test-full test-race soak interop lint cross clean
 
 build:
 	$(BUILD) -o bin/gsiwd ./cmd/gsiwd
@@ -52,6 +52,11 @@ test-full: deps
 	$(GO) test -count=1 -timeout 45m -tags full -run '^TestFull' ./...
 	core=$$(scripts/install-rdma-core $(NEW_RDMA_CORE)) && \
 		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -run '^Test(Provider|Verbs)' ./tests
+
+# Real programs under load, on every profile. GSIW_SOAK_SCALE=0.1 cuts each count to a tenth.
+soak:
+	@scripts/install-packages demo test
+	$(GO) test -count=1 -timeout 60m -tags soak -v -run '^TestSoak' ./tests
 
 test-race:
 	@scripts/install-packages test

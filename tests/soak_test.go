@@ -73,7 +73,10 @@ func pingpongs(p provider, pair *harness.Pair, n int) {
 	const firstPort = 7000
 	var programs []*harness.Process
 	for i := range n {
-		programs = append(programs, pair.Server.Start(pair.Expand(pair.Server, fmt.Sprintf(server, firstPort+i))...).AwaitListening())
+		programs = append(programs, pair.Server.Start(pair.Expand(pair.Server, fmt.Sprintf(server, firstPort+i))...))
+	}
+	for _, program := range programs {
+		program.AwaitListening()
 	}
 	for i := range n {
 		programs = append(programs, pair.Client.Start(pair.Expand(pair.Client, fmt.Sprintf(server, firstPort+i)+client)...))
