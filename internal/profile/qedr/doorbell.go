@@ -14,6 +14,7 @@ const (
 
 	// scratchDoorbell is a word of the window that nothing reads.
 	scratchDoorbell = 0
+	windowWords     = 1 + 2*maxQP + maxCQ
 )
 
 // window is the doorbell BAR of a context. The card has one address for all
@@ -22,6 +23,7 @@ const (
 type window struct {
 	arena    *uapi.Arena
 	region   *uapi.Region
+	words    *[windowWords]atomic.Uint64
 	recovery bool // the provider keeps records
 
 	bells []*doorbell // by word; nil if it is free
@@ -32,19 +34,22 @@ type window struct {
 	lagging map[*doorbell]uint64
 }
 
-func newWindow(arena *uapi.Arena, queues int, recovery bool) (*window, error) {
-	bells := []*doorbell{scratchDoorbell: nil}
-	region, err := arena.Alloc((len(bells) + queues) * doorbellSize)
+func newWindow(arena *uapi.Arena, recovery bool) (*window, error) {
+	region, err := arena.Alloc(windowWords * doorbellSize)
 	if err != nil {
 		return nil, err
 	}
-	return &window{arena: arena, region: region, recovery: recovery, bells: bells, lagging: map[*doorbell]uint64{}}, nil
+	return &window{
+		arena: arena, region: region, words: profile.Shared[[windowWords]atomic.Uint64](region.Bytes, 0), recovery: recovery,
+		bells: []*doorbell{scratchDoorbell: nil}, lagging: map[*doorbell]uint64{},
+	}, nil
 }
 
 // Poll implements nic.Poller.
 func (w *window) Poll() bool {
-	for i := range w.bells {
-		if w.word(i).Load() != 0 && w.bells[i] != nil {
+	words := w.words[:len(w.bells)]
+	for i := range words {
+		if words[i].Load() != 0 && w.bells[i] != nil {
 			w.bells[i].take()
 		}
 	}
@@ -59,10 +64,6 @@ func (w *window) Poll() bool {
 	return rung
 }
 
-func (w *window) word(i int) *atomic.Uint64 {
-	return profile.Shared[atomic.Uint64](w.region.Bytes, i*doorbellSize)
-}
-
 // doorbell is one queue's word of the window, and its db_rec page.
 type doorbell struct {
 	window *window
@@ -72,8 +73,7 @@ type doorbell struct {
 	last   uint64
 }
 
-// add gives a word and a record to an entry of the recovery table. The device's
-// limits keep the queues within the number that the window was made for.
+// add gives a word and a record to an entry of the recovery table.
 func (w *window) add(entry *reset.Doorbell) (d *doorbell, err error) {
 	d = &doorbell{window: w, entry: entry}
 	if w.recovery {
@@ -88,7 +88,7 @@ func (w *window) add(entry *reset.Doorbell) (d *doorbell, err error) {
 		d.index, w.bells = len(w.bells), append(w.bells, nil)
 	}
 	w.bells[d.index] = d
-	w.word(d.index).Store(0)
+	w.words[d.index].Store(0)
 	return d, nil
 }
 
@@ -105,7 +105,7 @@ func (d *doorbell) icid() uint16 { return uint16(d.entry.Queue) }
 // take rings what the provider has stored, if anything. It empties the word,
 // because arming a CQ twice at one place stores the same value.
 func (d *doorbell) take() {
-	if word := d.window.word(d.index); word.Load() != 0 {
+	if word := &d.window.words[d.index]; word.Load() != 0 {
 		d.last, d.window.rung = word.Swap(0), true
 		d.entry.Ring(d.last)
 	}
@@ -124,7 +124,7 @@ func (d *doorbell) replayValue() uint64 {
 // clear is for a queue that starts again, as the provider leaves its old values.
 func (d *doorbell) clear() {
 	d.last = 0
-	d.window.word(d.index).Store(0)
+	d.window.words[d.index].Store(0)
 	delete(d.window.lagging, d)
 	if d.record != nil {
 		d.recorded().Store(0)

@@ -33,6 +33,12 @@ const (
 	pciDevice = 0x8070
 )
 
+const (
+	maxQP = 1 << 13 // an ICID has 16 bits, and each queue's record is a mapping of ours
+	maxCQ = 1 << 14
+	maxMR = 1 << 17 // a key in an RQ has 26 bits
+)
+
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	protocol := "RoCE"
 	if t == verbs.IWARP {
@@ -64,8 +70,7 @@ func newModel(t verbs.Transport) nic.Model {
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxSRQSGE, l.MaxInline = maxSGE, maxSGE, maxSGE, maxInline
 	l.MaxQPWR, l.MaxSRQWR = maxWR, maxWR
-	l.MaxQP, l.MaxCQ, l.MaxSRQ = 1<<13, 1<<14, 1<<13 // an ICID has 16 bits, and each record is a mapping
-	l.MaxMR = 1 << 17                                // a key in an RQ has 26 bits
+	l.MaxQP, l.MaxCQ, l.MaxSRQ, l.MaxMR = maxQP, maxCQ, maxQP, maxMR
 	return m
 }
 
@@ -79,7 +84,7 @@ type context struct {
 func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 	l := &env.Device().Model().Limits
 	recovery := profile.Load[contextReq](c.In).Flags&flagDoorbellRecovery != 0
-	w, err := newWindow(env.Arena, int(2*l.MaxQP+l.MaxCQ), recovery)
+	w, err := newWindow(env.Arena, recovery)
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,7 @@ func newRig(t testing.TB) *rig {
 	arena, err := uapi.NewArena("test")
 	r.must(err)
 	t.Cleanup(arena.Close)
-	r.window, err = newWindow(arena, 3, true)
+	r.window, err = newWindow(arena, true)
 	r.must(err)
 	t.Cleanup(r.window.region.Free)
 	bell := func(kind reset.Kind, latch func(uint64, bool)) *doorbell {
@@ -86,7 +86,7 @@ func newRig(t testing.TB) *rig {
 
 // store rings a doorbell as the provider does.
 func (r *rig) store(d *doorbell, value uint64) {
-	r.window.word(d.index).Store(value | testQPN)
+	r.window.words[d.index].Store(value | testQPN)
 	d.recorded().Store(value | testQPN)
 }
 
