@@ -30,6 +30,7 @@ type chain struct {
 	reader      dma.Reader
 	maxElements uint32 // in one WQE
 	cursor      uint32 // the element that the next WQE starts at
+	last        []byte // the WQE before it
 
 	posted, fetched wqeCount
 	copied          wqeCount // the WQEs that were complete before the reader's copy was made
@@ -69,6 +70,7 @@ func (c *chain) next(size func(first []byte) uint32) (wqe []byte, err error) {
 	}
 	c.cursor = (c.cursor + n) % c.reader.Len
 	c.fetched++
+	c.last = wqe
 	return wqe, err
 }
 

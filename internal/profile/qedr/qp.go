@@ -56,6 +56,7 @@ func (q *queuePair) makeQueues(c *profile.Call, req *createQPReq, size *verbs.QP
 	if q.rq.chain, err = newChain("the receive queue", c.Process, req.RQ, size.MaxRecvWR, maxSGE); err != nil {
 		return err
 	}
+	q.rq.depth, q.rq.warn = size.MaxRecvWR, q.ctx.env.Warn
 	q.rq.bell, err = q.ctx.add(q.core.RQDoorbell())
 	return err
 }

@@ -8,6 +8,7 @@ import (
 
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
 
@@ -135,6 +136,17 @@ func TestReceiveWQEs(t *testing.T) {
 	}
 }
 
+func TestTooManyReceivesGetAWarning(t *testing.T) {
+	r := newRig(t)
+	for n := uint64(1); n <= testDepth+2; n++ {
+		r.store(r.qp.rq.bell, n<<16)
+		// The provider's table of wr_ids has one entry to spare.
+		if r.window.Poll(); (r.warning != "") != (n == testDepth+2) {
+			t.Errorf("%d receives give the warning %q", n, r.warning)
+		}
+	}
+}
+
 // sharedQueue returns an SRQ over the memory of the RQ, with three WQEs posted.
 func (r *rig) sharedQueue() *sharedQueue {
 	ring, err := newChain("srq", &r.mem, extent{r.rqAddr, rqLen * 16}, 3, maxSRQElements)
@@ -203,6 +215,12 @@ func FuzzWorkQueues(f *testing.F) {
 			gotShared, _ := srq.Fetch(&shared)
 			if want := i < 3; gotSend != want || gotRecv != want || gotShared != want {
 				t.Fatalf("fetch %d of 3 posted: %v, %v, %v", i+1, gotSend, gotRecv, gotShared)
+			}
+			for _, d := range []trace.Dumper{&r.qp.sq, &r.qp.rq, srq} {
+				var e trace.Entry
+				if d.Dump(&e); len(e.Bytes) == 0 {
+					t.Fatalf("%T shows nothing of its WQE", d)
+				}
 			}
 			if max(len(send.SGEs), len(recv.SGEs), len(shared.SGEs)) > maxSGE || len(send.Data) > maxInline {
 				t.Fatalf("more was read than a WQE holds: %+v, %+v, %+v", send, recv, shared)

@@ -8,11 +8,19 @@ import (
 // recvQueue is a qp.RecvQueue. Its IDs are counts, as in sendQueue.
 type recvQueue struct {
 	chain
-	bell *doorbell
+	bell  *doorbell
+	depth uint32
+	warn  func(reason string)
 }
 
 // Latch implements nic.Latch.
-func (q *recvQueue) Latch(value uint64, _ bool) { q.advanceTo(wqeCount(doorbellWQEs.Of(value))) }
+func (q *recvQueue) Latch(value uint64, _ bool) {
+	q.advanceTo(wqeCount(doorbellWQEs.Of(value)))
+	// The provider counts elements, and so lets more requests in than it has wr_ids for.
+	if q.waiting() > int(q.depth)+1 {
+		q.warn("more receives are posted than max_recv_wr, so the qedr provider will report wrong wr_ids")
+	}
+}
 
 func (q *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 	if q.waiting() == 0 {

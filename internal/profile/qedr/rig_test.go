@@ -39,6 +39,7 @@ type rig struct {
 	produced               int // elements of the SQ
 	posted                 uint16
 	prevSize               byte
+	warning                string
 	events, unread         int
 }
 
@@ -66,7 +67,8 @@ func newRig(t testing.TB) *rig {
 	r.sqAddr, r.rqAddr, r.cqAddr = r.mem.Alloc(sqLen*16), r.mem.Alloc(rqLen*16), r.mem.Alloc(testCQEs*32)
 
 	q := &r.qp
-	q.handle, q.sq.depth = testHandle, testDepth
+	q.handle, q.sq.depth, q.rq.depth = testHandle, testDepth, testDepth
+	q.rq.warn = func(reason string) { r.warning = reason }
 	q.sq.bell, q.rq.bell = bell(reset.SQ, q.sq.Latch), bell(reset.RQ, q.rq.Latch)
 	q.sq.chain, err = newChain("sq", &r.mem, extent{r.sqAddr, sqLen * 16}, testDepth, maxSendElements)
 	r.must(err)

@@ -61,7 +61,7 @@ func parseSend(wqe []byte, wr *verbs.SendWR) error {
 		return fmt.Errorf("a WQE has the unknown type %d", kind)
 	}
 	wr.Opcode, wr.Flags = opcodes[kind], parseFlags(wqe)
-	atomic := wr.Opcode == verbs.CompareSwap || wr.Opcode == verbs.FetchAdd
+	atomic := isAtomic(wr.Opcode)
 	if elements < sendHeaderElements || atomic && elements != atomicElements {
 		return fmt.Errorf("a %v WQE cannot have %d elements", wr.Opcode, elements)
 	}
@@ -89,6 +89,8 @@ func parseSend(wqe []byte, wr *verbs.SendWR) error {
 	wr.SGEs = sendSGE.appendAll(wr.SGEs, data)
 	return nil
 }
+
+func isAtomic(op verbs.Opcode) bool { return op == verbs.CompareSwap || op == verbs.FetchAdd }
 
 func parseFlags(wqe []byte) (flags verbs.SendFlags) {
 	if sendSignaled.IsSet(wqe) {
