@@ -75,11 +75,22 @@ func TestProviderHnsBugInlineDataDoesNotWrap(t *testing.T) {
 	}
 }
 
-// Once a release mends this, direct_wqe=auto can be on for it everywhere.
+// This is why direct_wqe=auto depends on the architecture.
 func TestProviderHnsBugDirectWQECrashes(t *testing.T) {
 	t.Parallel()
 	result := hnsCase(t, "hns,direct_wqe=on", "single_request")
-	if runtime.GOARCH != "arm64" && rdmaCoreVersion(t) <= 65 {
+	if runtime.GOARCH == "arm64" {
+		result.OK().Contains("ok single_request")
+	} else {
 		result.Exits(1).Contains("Segmentation fault")
+	}
+}
+
+// No release has the reset-state page, but one's own build may.
+func TestProviderHnsReset(t *testing.T) {
+	t.Parallel()
+	result := hnsCase(t, "hns", "reset").OK().Contains("ok reset")
+	if t.Log(result.Stdout); harness.RDMACore() == "" {
+		result.Contains("later posts are flushed")
 	}
 }

@@ -97,3 +97,49 @@ CASE(single_request, "")
 	make_pair();
 	exchange();
 }
+
+/* expect_flushes checks that the requests from first to last, and no others, are flushed once each. */
+static void expect_flushes(struct end *e, int first, int last)
+{
+	unsigned int seen = 0;
+
+	for (int i = first; i <= last; i++) {
+		struct ibv_wc wc = next_wc(HERE, e);
+
+		EQUAL(wc.status, IBV_WC_WR_FLUSH_ERR);
+		seen |= 1u << wc.wr_id;
+	}
+	EQUAL(seen, (2u << last) - (1u << first));
+	EXPECT_EMPTY(e);
+}
+
+/* A provider with the reset-state page makes up the flushes, and refuses every later post. */
+CASE(reset, "")
+{
+	opt.srq = true;
+	make_pair();
+	struct request r = request(IBV_WR_SEND, 8);
+
+	OK(system("gsiwd inject stall"));
+	post_send(1, 8);
+	post_send(2, 8);
+	post_recv(&a, 3, 8);
+	post_recv(&b, 4, 8);
+	post_recv(&b, 5, 8);
+	OK(system("gsiwd inject reset"));
+	expect_flushes(&a, 1, 3);
+	expect_flushes(&b, 4, 5);
+
+	int err = try_post(&a, &r);
+
+	EQUAL(try_recv(&a, 2, r.sge, 1), err);
+	EQUAL(try_recv(&b, 3, r.sge, 1), err);
+	if (err) {
+		EQUAL(err, EIO);
+		puts("later posts fail");
+	} else {
+		expect_flushes(&a, 1, 2);
+		expect_flushes(&b, 3, 3);
+		puts("later posts are flushed");
+	}
+}
