@@ -82,7 +82,7 @@ func TestProviderHnsBugDirectWQECrashes(t *testing.T) {
 	if runtime.GOARCH == "arm64" {
 		result.OK().Contains("ok single_request")
 	} else {
-		result.Exits(1).Contains("Segmentation fault")
+		result.Exits(1).Matches(`^FAIL single_request (Segmentation fault|Bus error)$`)
 	}
 }
 
