@@ -2,6 +2,7 @@ package qp
 
 import (
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"time"
 
@@ -14,6 +15,7 @@ const (
 	// minRemoteTimeout covers a peer that is a process and may not be running.
 	// NICs too have a floor under the ACK time-out (IBTA 9.7.6.1.3).
 	minRemoteTimeout = 50 * time.Millisecond
+	longRNRWait      = 100 * time.Millisecond
 )
 
 func (q *QP) ackTimeout() time.Duration {
@@ -114,7 +116,7 @@ func (q *QP) acknowledge(w *wqe, n seq) {
 func (q *QP) progress(now time.Duration, packets int) {
 	r := &q.req
 	r.restock(&q.attr)
-	r.goneBack, r.probing, r.rnrWait = false, false, false
+	r.goneBack, r.probing, r.rnrWait, r.rnrWaited = false, false, false, 0
 	r.window = min(maxWindow, r.window+(packets+ackEvery-1)/ackEvery)
 	q.startACKTimer(now)
 	if q.sq.rung || q.sq.cursor < q.sq.count {
@@ -195,6 +197,20 @@ func (q *QP) receiveRNR(now time.Duration, delay time.Duration) {
 	q.goBack()
 	r.retries = q.attr.RetryCount // the peer is there
 	r.rnrWait, r.probing, r.deadline = true, true, now+delay
+	q.noteRNRWait(delay)
+}
+
+// noteRNRWait speaks up once when waiting becomes long, since with endless
+// retries no completion ever will.
+func (q *QP) noteRNRWait(delay time.Duration) {
+	before := q.req.rnrWaited
+	switch q.req.rnrWaited += delay; {
+	case before >= longRNRWait || q.req.rnrWaited < longRNRWait:
+	case before == 0:
+		q.cfg.Host.Waiting(fmt.Sprintf("no receive was posted; this RNR timer waits %d ms", delay.Milliseconds()))
+	default:
+		q.cfg.Host.Waiting(fmt.Sprintf("no receive was posted; this RNR timer of %v has run again and again for %d ms", delay, longRNRWait.Milliseconds()))
+	}
 }
 
 func (q *QP) receiveNAK(s rocev2.Syndrome) {

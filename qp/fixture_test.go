@@ -31,6 +31,7 @@ var (
 
 // fixture is one QP. The test plays its program, its device and its peer.
 type fixture struct {
+	waits []string
 	*qp.QP
 	t       testing.TB
 	service rocev2.Service
@@ -80,6 +81,7 @@ func ready(t testing.TB, kind verbs.QPType, edit ...func(*fixture, *qp.Config)) 
 func (f *fixture) Wake()                                      {}
 func (f *fixture) Event(e verbs.Event)                        { f.events = append(f.events, e.String()) }
 func (f *fixture) Moved(_, _ verbs.QPState, _ *verbs.Failure) {}
+func (f *fixture) Waiting(reason string)                      { f.waits = append(f.waits, reason) }
 func (f *fixture) Route(*verbs.AHAttr) (qp.Path, error)       { return path, nil }
 func (f *fixture) InspectSend(*verbs.SendWR) qp.Verdict       { return qp.Verdict{} }
 func (f *fixture) InspectRecv() qp.Verdict                    { return qp.Verdict{} }

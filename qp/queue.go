@@ -50,6 +50,8 @@ type Host interface {
 	Event(e verbs.Event)
 	// Moved reports a change of state, with the failure behind it if any.
 	Moved(from, to verbs.QPState, f *verbs.Failure)
+	// Waiting says why a request that has not failed is taking long.
+	Waiting(reason string)
 	// Route resolves the address of a datagram.
 	Route(addr *verbs.AHAttr) (Path, error)
 

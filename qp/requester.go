@@ -41,7 +41,8 @@ type requester struct {
 
 	deadline   time.Duration // of the ACK or RNR timer; 0 if neither runs
 	rnrWait    bool
-	goneBack   bool // a retry is under way, so further signs of that loss are stale
+	rnrWaited  time.Duration // since the last progress
+	goneBack   bool          // a retry is under way, so further signs of that loss are stale
 	retries    uint8
 	rnrRetries uint8
 	placing    bool // read responses wait in the DMA list

@@ -1,6 +1,7 @@
 package qp_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -53,6 +54,25 @@ func TestRNRTimerAndCount(t *testing.T) {
 		f.expectSent(out{op: rocev2.SendOnly})
 		f.receive(f.ack(0, rocev2.RNRNAK(code)))
 		f.expect("1:RNR_RETRY_EXC_ERR")
+	}
+}
+
+func TestLongRNRWaitIsExplainedOnce(t *testing.T) {
+	for code, want := range map[uint8][]string{
+		0:  {"no receive was posted; this RNR timer waits 655 ms"},
+		26: {"no receive was posted; this RNR timer of 81.92ms has run again and again for 100 ms"},
+		12: nil,
+	} {
+		f := ready(t, verbs.RC)
+		f.post(1, verbs.Send, 0, 1)
+		for range 2 {
+			f.expectSent(out{op: rocev2.SendOnly})
+			f.receive(f.ack(0, rocev2.RNRNAK(code)))
+			f.expire()
+		}
+		if !slices.Equal(f.waits, want) {
+			t.Errorf("RNR timer %d: said %q, want %q", code, f.waits, want)
+		}
 	}
 }
 

@@ -19,6 +19,7 @@ type daemonFlags struct {
 	devices []string
 	pcap    string
 	trace   string
+	leaks   bool
 	verbose bool
 }
 
@@ -29,6 +30,7 @@ func (f *daemonFlags) register(cmd *cobra.Command) {
 		"add a device: `SPEC` is PROFILE[,key=value]..., where PROFILE is one of "+strings.Join(spec.Profiles(), ", ")+" (default one rxe)")
 	flags.StringVar(&f.pcap, "pcap", "", "write every packet to `FILE`, as pcapng")
 	flags.StringVar(&f.trace, "trace", "", "write every verb, WQE, packet and completion to `FILE`, for gsiwd explain")
+	flags.BoolVar(&f.leaks, "leaks", false, "list what each program leaves undestroyed")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "give the reason for each refused verb and failed request as it happens")
 	_ = cmd.RegisterFlagCompletionFunc("device", cobra.FixedCompletions(spec.Profiles(), cobra.ShellCompDirectiveNoFileComp))
 }
@@ -39,7 +41,10 @@ func (f *daemonFlags) options() (daemon.Options, error) {
 		return daemon.Options{}, err
 	}
 	devices, err := spec.ParseAll(append(texts(f.file.Devices), f.devices...))
-	return daemon.Options{Devices: devices, Pcap: f.pcap, Trace: cmp.Or(f.trace, f.file.Trace), Seed: f.file.Seed.Value, Log: f.logger()}, err
+	return daemon.Options{
+		Devices: devices, Seed: f.file.Seed.Value,
+		Pcap: f.pcap, Trace: cmp.Or(f.trace, f.file.Trace), Leaks: f.leaks, Log: f.logger(),
+	}, err
 }
 
 // logger returns a logger whose lines sit well among those of COMMAND.

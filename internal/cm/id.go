@@ -82,6 +82,9 @@ type ID struct {
 // SetHandler says who receives the id's events.
 func (id *ID) SetHandler(h Handler) { id.handler = h }
 
+// Owner returns the process that made the id.
+func (id *ID) Owner() Owner { return id.owner }
+
 // QPType returns the type of queue pair that the id connects.
 func (id *ID) QPType() verbs.QPType { return id.qpType }
 

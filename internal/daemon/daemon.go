@@ -33,6 +33,8 @@ type Options struct {
 	Pcap string
 	// Trace, if not empty, names the file that gets every step.
 	Trace string
+	// Leaks asks for a log of what each program leaves undestroyed.
+	Leaks bool
 	// Seed decides random faults.
 	Seed uint64
 	Log  *zap.Logger
@@ -96,7 +98,11 @@ func (d *Daemon) start(opts Options) (err error) {
 	if err = d.createRecords(opts); err != nil {
 		return err
 	}
-	if d.Fabric, err = nic.New(nic.Options{Seed: opts.Seed, Capture: d.capture, Trace: d.trace, IsLocal: d.isLocal, Problem: d.noteProblem}); err != nil {
+	engine := nic.Options{Seed: opts.Seed, Capture: d.capture, Trace: d.trace, IsLocal: d.isLocal, Problem: d.noteProblem}
+	if opts.Leaks {
+		engine.Leak = d.noteLeak
+	}
+	if d.Fabric, err = nic.New(engine); err != nil {
 		return err
 	}
 

@@ -62,6 +62,8 @@ func (d *Daemon) noteProblem(p nic.Problem) {
 	}
 }
 
+func (d *Daemon) noteLeak(p nic.Problem) { d.log.Warn(Problem{p, 1}.String()) }
+
 // Problems returns what has gone wrong for programs, oldest first.
 func (d *Daemon) Problems() []Problem {
 	d.Fabric.Lock()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"gsiw/internal/wiretest"
 )
@@ -272,13 +274,27 @@ func FuzzRead(f *testing.F) {
 		f.Add(pcapngFile(binary.BigEndian, 1, wiretest.Packets(f, name)[0].Data()))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		all, _ := events(file)
-		for _, e := range all {
-			if line := e.lines(start); line == "" || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\n' }) {
-				t.Errorf("an event prints as %q", line)
-			}
-		}
+		checkRendering(t, file)
 	})
+}
+
+// checkRendering checks that no file can command the terminal, or add to the page's markup.
+func checkRendering(t *testing.T, file []byte) {
+	story, err := Read(bytes.NewReader(file))
+	if err != nil {
+		return
+	}
+	var text, page strings.Builder
+	_ = WriteText(&text, story, Filter{}, true)
+	if strings.ContainsFunc(text.String(), func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
+		t.Errorf("the story prints as %q", &text)
+	}
+	story, _ = Read(bytes.NewReader(file))
+	_, _ = WriteHTML(&page, story, Filter{}, "<title>")
+	_, data, _ := strings.Cut(page.String(), `type="application/json">`)
+	if data, _, _ = strings.Cut(data, "<"); !json.Valid([]byte(data)) {
+		t.Errorf("the page's data end early, or are not JSON: %s", data)
+	}
 }
 
 // Damage to the headers, which a fuzzer is slow to find among the payloads.

@@ -63,6 +63,7 @@ func (d *Device) goneError() error {
 
 // Close destroys all that the context still holds. Nothing touches its queues afterwards.
 func (c *Context) Close() {
+	c.reportLeaks()
 	// In this order nothing is busy, and no QP has windows to search.
 	destroyAll(c.mws)
 	for _, q := range c.QPs() {

@@ -32,6 +32,8 @@ type Options struct {
 	IsLocal func(netip.Addr) bool
 	// Problem, if not nil, hears the reason for each refused verb and error.
 	Problem func(Problem)
+	// Leak, if not nil, hears what each program has left undestroyed.
+	Leak func(Problem)
 }
 
 // Problem is something that went wrong for a program.

@@ -128,6 +128,10 @@ func (q qpHost) Moved(from, to verbs.QPState, f *verbs.Failure) {
 	}
 }
 
+func (q qpHost) Waiting(reason string) {
+	q.ctx.dev.Report(Problem{PID: q.ctx.cfg.PID, QPN: q.num, What: "a request waits", Reason: reason})
+}
+
 func (q qpHost) Route(a *verbs.AHAttr) (qp.Path, error) {
 	if a.Port == 0 {
 		a.Port = q.port.num

@@ -37,20 +37,20 @@ func TestLossIsInvisible(t *testing.T) {
 }
 
 // Any fault at any time, and requests that are wrong.
-func TestChaos(t *testing.T) {
-	eachSeed(t, func(w *world) {
-		w.mistakes = true
-		w.connect()
-		w.injectSome(w.survivableFaults())
-		w.work(1+w.rand.IntN(200), func() {
-			if w.chance(0.01) {
-				faults := w.fatalFaults()
-				w.inject(faults[w.rand.IntN(len(faults))])
-			}
-		})
-		w.settle()
-		w.finish()
+func TestChaos(t *testing.T) { eachSeed(t, chaos) }
+
+func chaos(w *world) {
+	w.mistakes = true
+	w.connect()
+	w.injectSome(w.survivableFaults())
+	w.work(1+w.rand.IntN(200), func() {
+		if w.chance(0.01) {
+			faults := w.fatalFaults()
+			w.inject(faults[w.rand.IntN(len(faults))])
+		}
 	})
+	w.settle()
+	w.finish()
 }
 
 // A reset at any point completes each request of that device once, with no help

@@ -9,6 +9,7 @@ import (
 	"gsiw/internal/cm"
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
 
@@ -33,11 +34,13 @@ type world struct {
 	log       []string
 }
 
-func newWorld(t reporter, seed uint64) *world {
+func newWorld(t reporter, seed uint64) *world { return newTracedWorld(t, seed, nil) }
+
+func newTracedWorld(t reporter, seed uint64, out *trace.Writer) *world {
 	w := &world{t: t, seed: seed, rand: rand.New(rand.NewPCG(seed, 0))}
 	w.transport = pick(w, verbs.RoCE, verbs.RoCE, verbs.IWARP)
 	var err error
-	w.fabric, err = nic.New(nic.Options{Virtual: true, Seed: seed, Problem: func(p nic.Problem) { w.logf("%+v", p) }})
+	w.fabric, err = nic.New(nic.Options{Virtual: true, Seed: seed, Trace: out, Problem: func(p nic.Problem) { w.logf("%+v", p) }})
 	w.check(err)
 	w.cm = cm.New(w.fabric, seed)
 	for i := range w.hosts {

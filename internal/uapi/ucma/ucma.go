@@ -5,6 +5,7 @@ package ucma
 import (
 	"container/list"
 	"encoding/binary"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -59,11 +60,24 @@ func (ch *channel) Ioctl(uapi.Caller, uint64) error {
 func (ch *channel) Release() {
 	ch.fabric.Lock()
 	defer ch.fabric.Unlock()
+	ch.reportLeaks()
 	for ch.owned.Len() > 0 {
 		ch.owned.Front().Value.(*userID).destroy()
 	}
 	delete(ch.channels, ch.pipe.ID())
 	ch.pipe.Close()
+}
+
+func (ch *channel) reportLeaks() {
+	n := ch.owned.Len()
+	if n == 0 {
+		return
+	}
+	owner, ids := ch.owned.Front().Value.(*userID).Owner(), "1 rdma_cm id"
+	if n > 1 {
+		ids = fmt.Sprint(n, " rdma_cm ids")
+	}
+	ch.fabric.Leaked("", owner.PID, owner.Name, ids)
 }
 
 func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
