@@ -1,8 +1,11 @@
 package tests
 
 import (
+	"fmt"
 	"maps"
+	"testing"
 
+	"gsiw/tests/internal/harness"
 	"gsiw/verbs"
 )
 
@@ -26,6 +29,7 @@ func irdmaProvider(spec string, iWARP bool, without map[string]string) provider 
 		0x10009: verbs.MWBindErr, 0x1000a: verbs.RemInvReqErr, 0x10063: verbs.FatalErr, 0x800f3: verbs.GeneralErr,
 	}
 	maps.Copy(without, map[string]string{
+		"zero_based":       "its bind WQE then has no address",
 		"uc":               "the card has no UC",
 		"srq":              "this generation has no SRQs",
 		"atomics":          "this generation has no atomics",
@@ -51,4 +55,53 @@ func irdmaProvider(spec string, iWARP bool, without map[string]string) provider 
 		p.standIns = map[verbs.Status]verbs.Status{verbs.LocProtErr: verbs.RemAccessErr}
 	}
 	return p
+}
+
+func TestProviderPolarityRings(t *testing.T) {
+	forEachProvider(t, func(t *testing.T, p provider) {
+		if p.library != "libirdma" && p.library != "libzrdma" {
+			t.Skip("its rings work in another way")
+		}
+		p.runCases(t, harness.C(t, "verbs", "c/verbs/rig.c", "c/polarity.c", "-lrdmacm", "-libverbs")).Contains("ok sends_lap_a_flush")
+	})
+}
+
+func TestProviderIrdmaRetries(t *testing.T) {
+	t.Parallel()
+	for spec, status := range map[string]verbs.Status{"irdma": verbs.RetryExcErr, "irdma,retry_status=fatal_err": verbs.FatalErr} {
+		scenario{faults: "drop,op=write,for=1h", script: `
+			timeout 10; connect; write 2; event; poll 2; state
+			> client event: local work queue catastrophic error
+			> client write 1 ` + status.String() + `
+			> client write 2 WR_FLUSH_ERR
+			> client QP ERR`}.play(t, spec)
+	}
+}
+
+func TestProviderIrdmaBugs(t *testing.T) {
+	t.Parallel()
+	program := harness.C(t, "verbs", "c/verbs/rig.c", "c/irdma.c", "-lrdmacm", "-libverbs")
+	result := harness.New(t).Run("--device irdma", program)
+	for name, bug := range map[string]struct {
+		fixedIn int
+		symptom string
+	}{
+		"huge_send_queue":              {48, `errno of ibv_create_qp\S* \S* is 0`},
+		"receive_without_a_buffer":     {49, `not so: is_zero`},
+		"write_with_immediate":         {52, `.*opcode is 128`},
+		"cq_attributes_are_left_alone": {52, `attr.cqe is 22`},
+	} {
+		if rdmaCoreVersion(t) >= bug.fixedIn {
+			result.Matches(`^ok ` + name + `$`)
+		} else {
+			result.Matches(`^FAIL ` + name + ` \S+ ` + bug.symptom)
+		}
+	}
+
+	// The last row of the provider's table is new.
+	status := verbs.FatalErr
+	if rdmaCoreVersion(t) >= 64 {
+		status = verbs.RNRRetryExcErr
+	}
+	irdmaProviders[0].ask(t, "send", "vendor=0x1000b").Matches(fmt.Sprintf(`^vendor=0x1000b %d `, status))
 }

@@ -138,8 +138,9 @@ var (
 	cqeSend      = dma.Bit(62).At(24)
 	cqeValid     = dma.Bit(63).At(24)
 
-	cqeImm    = dma.Bytes(0, 4).At(cqeSize)
-	cqeHasImm = dma.Bit(62).At(cqeSize + 24)
+	// In the second slot.
+	cqeImm    = dma.Bytes(0, 4)
+	cqeHasImm = dma.Bit(62).At(24)
 )
 
 // The opcodes of a receive's CQE. The card gives the BTH opcode, which newer
@@ -162,5 +163,5 @@ var (
 var layout = polarity.Layout{
 	SendDoorbell: 0, ArmDoorbell: 0x40,
 	SendValid: wqeValid, RecvValid: wqeValid,
-	CQEValid: cqeValid, CQEIndex: cqeIndex, CQEHandle: cqeHandle,
+	CQEValid: cqeValid, CQEIndex: cqeIndex, CQEHandle: cqeHandle, CQESlots: cqeLayouts,
 }

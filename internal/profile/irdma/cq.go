@@ -112,8 +112,8 @@ func (c *codec) encodeMessage(b []byte, wc *verbs.Completion) (slots int) {
 		fallthrough
 	case verbs.SendImm:
 		cqeExtended.SetBool(b, true)
-		cqeHasImm.SetBool(b, true)
-		cqeImm.Set(b, uint64(wc.Imm))
+		cqeHasImm.SetBool(b[cqeSize:], true)
+		cqeImm.Set(b[cqeSize:], uint64(wc.Imm))
 		return 2
 	}
 	return 1

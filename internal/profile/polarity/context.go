@@ -16,6 +16,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/trace"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
@@ -34,6 +35,8 @@ type Layout struct {
 	SendValid, RecvValid dma.Field // of a WQE
 	// Of a CQE: its valid bit, its WQE's slot, and the provider's pointer to its QP.
 	CQEValid, CQEIndex, CQEHandle dma.Field
+	// CQESlots describes each slot of a CQE, for a trace.
+	CQESlots []*trace.Layout
 
 	// Rewinds says that the provider goes back to slot 0: on both queues at a
 	// move to RESET, and on the send queue when it has finished with a flush CQE.

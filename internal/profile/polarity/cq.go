@@ -7,6 +7,7 @@ import (
 
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
 
@@ -46,7 +47,9 @@ type CQ struct {
 	put, taken uint64
 	flushes    []*flush // that the provider has not passed, oldest first
 	armsSeen   uint64
-	entry      [maxCQEBytes]byte
+
+	entry [maxCQEBytes]byte // the CQE just pushed
+	slots int               // how many it took, which is 0 if a flush CQE stands for it
 }
 
 // NewCQ answers create_cq.
@@ -88,6 +91,9 @@ func (q *CQ) Move(c *profile.Call, slots uint32) error {
 // Buffer returns the address of the current buffer.
 func (q *CQ) Buffer() uint64 { return q.writer.Addr }
 
+// Published returns the position up to which the provider can have polled.
+func (q *CQ) Published() uint64 { return q.put - uint64(q.writer.Staged()) }
+
 // Position returns where the provider is, given the slot that it polls next.
 func (q *CQ) Position(slot uint64) uint64 {
 	n := uint64(q.writer.Len)
@@ -101,7 +107,7 @@ func (q *CQ) slotAddr(pos uint64) uint64 {
 // refresh learns how far the provider has polled, and reads back the flush CQEs
 // that it has passed before their slots can be used again.
 func (q *CQ) refresh() {
-	if taken := q.cfg.Taken(); taken > q.taken && taken <= q.put-uint64(q.writer.Staged()) {
+	if taken := q.cfg.Taken(); taken > q.taken && taken <= q.Published() {
 		q.taken = taken
 	}
 	passed := 0
@@ -128,6 +134,7 @@ func (q *CQ) Push(c *verbs.Completion) bool {
 	w, slot := owner.queueOf(c), uint32(c.ID)
 	if w != nil {
 		if w.flush != nil {
+			q.slots = 0
 			return true
 		}
 		slot = w.slot(c.ID)
@@ -140,8 +147,7 @@ func (q *CQ) Push(c *verbs.Completion) bool {
 		owner.core.Abort(fault.Event, c.Failure)
 	}
 	clear(q.entry[:])
-	slots := owner.codec.Encode(q.entry[:], c, slot, fault)
-	if !q.hasRoom(slots) {
+	if q.slots = owner.codec.Encode(q.entry[:], c, slot, fault); !q.hasRoom(q.slots) {
 		return false
 	}
 	q.x.layout.CQEHandle.Set(q.entry[:], owner.handle)
@@ -150,17 +156,20 @@ func (q *CQ) Push(c *verbs.Completion) bool {
 		w.flush = &flush{at: q.put, from: c.ID}
 		q.flushes = append(q.flushes, w.flush)
 	}
-	q.stage(slots)
+	for i := range q.slots {
+		q.writer.Valid.SetBool(q.entrySlot(i), !q.writer.OddLap())
+		copy(q.writer.Stage(), q.entrySlot(i))
+		q.put++
+	}
 	return true
 }
 
-func (q *CQ) stage(slots int) {
-	for i := range slots {
-		polarity := !q.writer.OddLap()
-		b := q.writer.Stage()
-		copy(b, q.entry[i*len(b):])
-		q.writer.Valid.SetBool(b, polarity)
-		q.put++
+func (q *CQ) entrySlot(i int) []byte { return q.entry[i*int(q.cfg.SlotSize):][:q.cfg.SlotSize] }
+
+// Dump implements trace.Dumper.
+func (q *CQ) Dump(e *trace.Entry) {
+	for i, l := range q.x.layout.CQESlots[:q.slots] {
+		e.Add(l, q.entrySlot(i))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/trace"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -32,6 +33,10 @@ type Codec interface {
 	// Encode writes a CQE to b, which is zero, and returns how many slots it took.
 	// The valid bits and the handle are filled in afterwards.
 	Encode(b []byte, c *verbs.Completion, slot uint32, f Fault) int
+
+	// These describe a WQE for a trace, whether or not it makes sense.
+	DumpSend(wqe []byte, e *trace.Entry)
+	DumpRecv(wqe []byte, e *trace.Entry)
 }
 
 // Fault is an error as a card reports it. The zero value is a success.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/trace"
 	"gsiw/reset"
 	"gsiw/verbs"
 )
@@ -24,6 +25,7 @@ type workQueue struct {
 	first  uint64 // the position at which window starts
 	window []byte
 	ready  uint64 // a bit for each entry of window
+	last   []byte // the WQE just fetched
 
 	cq    *CQ
 	flush *flush // the flush CQE that the provider may still be working on
@@ -98,10 +100,12 @@ func (r *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 	if b == nil {
 		return false, err
 	}
-	wr.ID = r.next
+	wr.ID, r.last = r.next, b[:r.ring.Size]
 	r.next++
-	return true, r.qp.codec.DecodeRecv(b[:r.ring.Size], wr)
+	return true, r.qp.codec.DecodeRecv(r.last, wr)
 }
+
+func (r *recvQueue) Dump(e *trace.Entry) { r.qp.codec.DumpRecv(r.last, e) }
 
 // sendQueue is a qp.SendQueue. A request's ID is its position.
 type sendQueue struct {
@@ -118,7 +122,7 @@ type sendQueue struct {
 }
 
 func (s *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
-	if s.held() == nil {
+	if s.held() == nil || s.blind() {
 		s.catchUp()
 	}
 	if s.drained = s.blind() || s.knownEmpty(); s.drained {
@@ -128,9 +132,11 @@ func (s *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	if s.drained = wqe == nil; s.drained {
 		return false, err
 	}
-	wr.ID = s.next - uint64(len(wqe)/Quantum)
+	wr.ID, s.last = s.next-uint64(len(wqe)/Quantum), wqe
 	return true, s.qp.codec.DecodeSend(wqe, wr)
 }
+
+func (s *sendQueue) Dump(e *trace.Entry) { s.qp.codec.DumpSend(s.last, e) }
 
 // knownEmpty saves a read if the last one saw the end of the requests. Any that
 // have been posted since have a doorbell that is still to be found.

@@ -112,7 +112,7 @@ var (
 
 // The later quanta hold an immediate, if there is one, and then fragments.
 var (
-	wqeImm = dma.Bytes(polarity.Quantum, 4)
+	wqeImm = dma.Bytes(0, 4)
 
 	fragmentKey    = dma.Bits(31, 0)
 	fragmentLength = dma.Bits(62, 32)
@@ -179,6 +179,6 @@ var (
 var layout = polarity.Layout{
 	SendDoorbell: 0x404, ArmDoorbell: 0x588,
 	SendValid: wqeValid, RecvValid: recvValid,
-	CQEValid: cqeValid, CQEIndex: cqeIndex, CQEHandle: cqeHandle,
+	CQEValid: cqeValid, CQEIndex: cqeIndex, CQEHandle: cqeHandle, CQESlots: cqeLayouts,
 	Rewinds: true,
 }

@@ -1,9 +1,6 @@
 package zxdh
 
 import (
-	"maps"
-	"syscall"
-
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/polarity"
 	"gsiw/verbs"
@@ -14,6 +11,8 @@ type completionQueue struct {
 	*polarity.CQ
 	x            *context
 	unreadEvents func() int
+
+	retiring uint64 // the buffer that the last resize left, until the provider frees it
 
 	polled  uint64 // in all, over every buffer
 	counted uint64 // the shadow word from which that was last brought up to date
@@ -38,25 +37,30 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (_ profile.CQ,
 	return q, nil
 }
 
-// maxRetiring bounds the old buffers of a context. The provider frees them at its
-// next completion, and cannot itself count as many for one CQ.
-const maxRetiring = 1 << 16
-
 func (q *completionQueue) Resize(c *profile.Call, slots uint32) (uint32, error) {
-	if len(q.x.retiring) == maxRetiring {
-		return 0, verbs.Errorf(syscall.ENOMEM, "%d buffers of resized CQs have yet to be freed", maxRetiring)
-	}
 	old := q.Buffer()
 	if err := q.Move(c, slots); err != nil {
 		return 0, err
 	}
-	q.x.retiring[old] = q
+	delete(q.x.retiring, q.retiring)
+	q.x.retiring[old], q.retiring, q.polled = q, old, q.Published()
 	return slots, nil
 }
 
-// taken follows the provider's count, which goes back to zero when it has freed
-// the buffer that a resize left.
+// retired is called as the provider frees the last of the old buffers, having polled
+// the new one. It is about to zero its count.
+func (q *completionQueue) retired() {
+	delete(q.x.retiring, q.retiring)
+	q.retiring = 0
+	q.taken()
+}
+
+// taken follows the provider's count. After a resize the old and the new buffer
+// each count on from the same value, in the same word, so that tells nothing.
 func (q *completionQueue) taken() uint64 {
+	if q.retiring != 0 {
+		return q.polled
+	}
 	word, err := q.Shadow.Load64()
 	if err != nil {
 		return q.polled
@@ -64,7 +68,7 @@ func (q *completionQueue) taken() uint64 {
 	if shadowResizes.Of(word) != shadowResizes.Of(q.counted) {
 		q.counted = 0
 	}
-	q.polled += shadowPolled.Of(word - q.counted)
+	q.polled = min(q.polled+shadowPolled.Of(word-q.counted), q.Published())
 	q.counted = word
 	return q.polled
 }
@@ -87,9 +91,7 @@ func (q *completionQueue) TakeArm(solicited bool) bool {
 	return true
 }
 
-func (q *completionQueue) Close() {
-	maps.DeleteFunc(q.x.retiring, func(_ uint64, owner *completionQueue) bool { return owner == q })
-}
+func (q *completionQueue) Close() { delete(q.x.retiring, q.retiring) }
 
 var sendOpcodes = [...]uint64{
 	verbs.Write: opWrite, verbs.WriteImm: opWriteImm, verbs.Read: opRead,

@@ -25,6 +25,7 @@ type sharedQueue struct {
 
 	// What has been read and not fetched: the numbers of slots, and their WQEs.
 	numbers, wqes []byte
+	last          []byte // the WQE just fetched
 	buffer        []byte
 	segs          []verbs.Segment
 }
@@ -101,10 +102,9 @@ func (s *sharedQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 			return false, err
 		}
 	}
-	wqe := s.wqes[:s.slots.Size]
-	wr.ID = srqSlot.Get(s.numbers)
-	s.numbers, s.wqes = s.numbers[srqSlotSize:], s.wqes[len(wqe):]
-	return true, decodeRecv(wqe, wr)
+	wr.ID, s.last = srqSlot.Get(s.numbers), s.wqes[:s.slots.Size]
+	s.numbers, s.wqes = s.numbers[srqSlotSize:], s.wqes[s.slots.Size:]
+	return true, decodeRecv(s.last, wr)
 }
 
 func (s *sharedQueue) Len() int {

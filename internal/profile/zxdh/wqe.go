@@ -75,10 +75,10 @@ func (s *shape) decodePayload(wqe []byte, wr *verbs.SendWR) error {
 	if hasImm != wqeHasImm.IsSet(wqe) || hasImm && len(wqe) == polarity.Quantum {
 		return fmt.Errorf("the immediate data of a %v does not match its opcode", wr.Opcode)
 	}
-	if hasImm {
-		wr.Imm = wqeImm.Get32(wqe)
-	}
 	rest := wqe[polarity.Quantum:]
+	if hasImm {
+		wr.Imm = wqeImm.Get32(rest)
+	}
 	if s.inline.IsSet(wqe) {
 		return decodeInline(rest, int(s.inlineLen.Get(wqe)), hasImm, wr)
 	}

@@ -46,7 +46,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 
 type context struct {
 	*polarity.Context
-	// retiring has the buffers that resizes have left, until the provider frees them.
+	// retiring finds a CQ by its field of that name.
 	retiring map[uint64]*completionQueue
 }
 
@@ -74,8 +74,7 @@ func (x *context) ClaimMR(c *profile.Call, addr, _ uint64) (func(), error) {
 	}
 	return func() {
 		if q := x.retiring[addr]; q != nil {
-			delete(x.retiring, addr)
-			q.taken() // the last chance before the provider zeroes its count
+			q.retired()
 		}
 	}, nil
 }
