@@ -23,24 +23,30 @@ func verbsProgram(t *testing.T) string {
 
 func TestVerbs(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
-		argv := []string{verbsProgram(t)}
-		if p.iWARP {
-			argv = append(argv, "-c")
-		}
-		for _, word := range slices.Sorted(maps.Keys(p.omissions(t))) {
-			argv = append(argv, "-w", word)
-		}
-		for want, got := range p.standIns {
-			argv = append(argv, "-s", fmt.Sprintf("%d:%d", want, got))
-		}
-		result := harness.New(t).Run("--device "+p.spec, argv...)
-		for line := range strings.Lines(result.Stdout) {
-			if strings.HasPrefix(line, "FAIL ") {
-				t.Error(strings.TrimSpace(line))
-			}
-		}
-		result.OK().Matches(`^ok send$`)
+		p.runCases(t, verbsProgram(t)).Matches(`^ok send$`)
 	})
+}
+
+// runCases runs a build of c/verbs.c, less what the provider leaves out.
+func (p provider) runCases(t *testing.T, program string) harness.Result {
+	t.Helper()
+	argv := []string{program}
+	if p.iWARP {
+		argv = append(argv, "-c")
+	}
+	for _, word := range slices.Sorted(maps.Keys(p.omissions(t))) {
+		argv = append(argv, "-w", word)
+	}
+	for want, got := range p.standIns {
+		argv = append(argv, "-s", fmt.Sprintf("%d:%d", want, got))
+	}
+	result := harness.New(t).Run("--device "+p.spec, argv...)
+	for line := range strings.Lines(result.Stdout) {
+		if strings.HasPrefix(line, "FAIL ") {
+			t.Error(strings.TrimSpace(line))
+		}
+	}
+	return result.OK()
 }
 
 func TestVerbsWithoutTheIoctlInterface(t *testing.T) {

@@ -67,17 +67,22 @@ func (s *sendQueue) catchUp() {
 	}
 }
 
-// followRewind moves to the start of the lap after the last request flushed. New
-// requests may have overwritten that one, but not if it runs into another lap.
+// followRewind moves to the start of the lap after the last request flushed. If that
+// request has the wrong polarity, the ring has been lapped or a new request has
+// overwritten it. Slot 0 then counts as new, which is at worst one flush too many.
 func (s *sendQueue) followRewind(atLast bool) {
+	changed := false
 	if atLast {
-		if wqe, _ := s.take(); wqe == nil {
+		wqe, _ := s.take() // if the ring has gone, Fetch says so
+		if changed = wqe == nil; changed {
 			s.next++
 		}
 	}
 	n := uint64(s.ring.Len)
 	s.next, s.rewound = (s.next+n-1)/n*n, true
-	s.forget()
+	if s.forget(); changed {
+		s.findLap()
+	}
 }
 
 // blind reports whether the valid bits tell nothing. A rewind leaves most of the
