@@ -53,6 +53,7 @@ const (
 const (
 	maxFragments = 13
 	maxInline    = 101
+	maxQPWR      = (polarity.MaxRing - sqReserved) / chunkQuanta
 	maxCQE       = 1<<20 - 2
 
 	chunkQuanta      = 8   // no WQE crosses a multiple of this

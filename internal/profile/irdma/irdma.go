@@ -57,7 +57,7 @@ func (d driver) model(t verbs.Transport) nic.Model {
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = d.statuses(), d.statuses(), true
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxInline = maxFragments, maxFragments, maxInline
-	l.MaxQPWR, l.MaxCQE = (polarity.MaxRing-sqReserved)/chunkQuanta, maxCQE
+	l.MaxQPWR, l.MaxCQE = maxQPWR, maxCQE
 	return m
 }
 
@@ -115,7 +115,7 @@ func (x *context) AskedCap(c verbs.QPCap) verbs.QPCap {
 	if c.MaxRecvWR /= 2; c.MaxRecvWR <= minWQEs/2 {
 		c.MaxRecvWR = 0
 	}
-	return c
+	return x.Lenient(c, maxQPWR)
 }
 
 // CreateQP leaves the SGE and inline sizes alone. Old providers work out their

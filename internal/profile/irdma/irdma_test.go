@@ -176,6 +176,19 @@ func TestFourArmsAreNotInvisible(t *testing.T) {
 	}
 }
 
+func TestAnyDepthThatFitsARingIsGranted(t *testing.T) {
+	r, _ := newRig(t, 8, nil)
+	deep := verbs.QPCap{MaxSendWR: 16384, MaxRecvWR: 8192, MaxSendSGE: 1, MaxRecvSGE: 1}
+	limit := &r.Device.Model().Limits.MaxQPWR
+	if asked := r.Driver.AskedCap(deep); max(asked.MaxSendWR, asked.MaxRecvWR) > *limit {
+		t.Errorf("%+v is above the limit of %d", asked, *limit)
+	}
+	*limit = 100
+	if asked := r.Driver.AskedCap(deep); asked.MaxSendWR != 8063 || asked.MaxRecvWR != 4096 {
+		t.Errorf("under a lowered limit the rings count as %+v", asked)
+	}
+}
+
 func FuzzWQEs(f *testing.F) {
 	f.Add(polaritytest.Words(0, 0, 0, valid|3<<32|15<<38), polaritytest.Words(0, 0, 0, valid|15<<38))
 	f.Add(polaritytest.Words(1, 2, 3, valid|1<<57|40<<48|1<<47|3<<32), polaritytest.Words(0, 0, 0, valid))

@@ -30,7 +30,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = statuses, statuses, true
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxSRQSGE, l.MaxInline = maxFragments, maxFragments, maxFragments, maxInline
-	l.MaxQPWR, l.MaxSRQWR = polarity.MaxRing>>maxSQShift-1, polarity.MaxRing-1
+	l.MaxQPWR, l.MaxSRQWR = maxQPWR, polarity.MaxRing-1
 	l.MaxQP, l.MaxCQ = numbers-nic.FirstNumber, numbers-nic.FirstNumber
 	pci := &ibdev.PCI{Vendor: 0x1cf2, Device: 0x8049} // E312
 	return &profile.Card{
@@ -109,7 +109,7 @@ func leastFor(wqes uint32) uint32 {
 
 func (x *context) AskedCap(c verbs.QPCap) verbs.QPCap {
 	c.MaxSendWR, c.MaxRecvWR = leastFor(c.MaxSendWR), leastFor(c.MaxRecvWR)
-	return c
+	return x.Lenient(c, maxQPWR)
 }
 
 // CreateQP leaves the SGE and inline sizes alone. The provider works out its
