@@ -1,8 +1,9 @@
 #!/usr/bin/python3
-"""Run rdma-core's Python suite as Debian ships it, one forked process per test.
+"""Run rdma-core's Python suite, one forked process per test.
 
-usage: run.py [--only REGEX] [--timeout SECONDS] --dev DEVICE [--gid N]
+usage: run.py [--suite DIRECTORY] [--only REGEX] [--timeout SECONDS] --dev DEVICE [--gid N]
 
+The suite is Debian's, unless --suite names the tests/ of an rdma-core tree.
 Each test gets a line: its name, its verdict and the reason, separated by tabs.
 Tracebacks go to standard error.
 """
@@ -21,10 +22,10 @@ SUITE = '/usr/share/doc/rdma-core/tests'
 OTHER_HARDWARE = 'test_(mlx5|efa|cuda)'
 
 
-def unpack(top):
+def unpack(suite, top):
     """Copy the suite, which is partly compressed, to a package in top."""
     os.mkdir(f'{top}/tests')
-    for source in glob.glob(f'{SUITE}/*.py*'):
+    for source in glob.glob(f'{suite}/*.py*'):
         name = os.path.basename(source).removesuffix('.gz')
         if not re.match(OTHER_HARDWARE, name):
             opener = gzip.open if source.endswith('.gz') else open
@@ -78,11 +79,12 @@ def run_forked(test, timeout):
 
 def main():
     parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument('--suite', default=SUITE)
     parser.add_argument('--only', default='')
     parser.add_argument('--timeout', type=int, default=60)
     options, sys.argv[1:] = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as top:
-        unpack(top)
+        unpack(options.suite, top)
         for name, test in load().items():
             if re.search(options.only, name):
                 print(name.removeprefix('tests.'), run_forked(test, options.timeout), sep='\t', flush=True)

@@ -176,3 +176,12 @@ func C(t testing.TB, name string, flags ...string) string {
 		return exec.Command(cc, append(args, flags...)...)
 	})
 }
+
+// MPI compiles tests/c/NAME.c against MPI, and returns the program's path.
+func MPI(t testing.TB, name string) string {
+	t.Helper()
+	mpicc := Tool(t, "mpicc")
+	return build(t, name, func(out string) *exec.Cmd {
+		return exec.Command(mpicc, "-O1", "-Wall", "-Werror", "-o", out, filepath.Join("c", name+".c"))
+	})
+}

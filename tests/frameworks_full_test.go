@@ -1,0 +1,7 @@
+//go:build full
+
+package tests
+
+import "testing"
+
+func TestFullFrameworks(t *testing.T) { testFrameworks(t, false) }
