@@ -1,8 +1,8 @@
 package tests
 
 import (
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -15,7 +15,7 @@ import (
 type framework struct {
 	name, needs string
 	quick       bool // part of `make test`, on rxe and siw
-	payload     int  // the least that it moves, in bytes
+	payload     int  // the least that it moves, in bytes; an atomic has none
 	run         func(*testing.T, *harness.Pair)
 }
 
@@ -23,7 +23,7 @@ var frameworks = []framework{
 	{"ucx_rc_send", "roce srq", true, 20 * 2000, ucxTransport("rc_verbs", "am_lat -D bcopy -s 2000")},
 	{"ucx_rc_write", "roce srq", false, 20 * 65536, ucxTransport("rc_verbs", "put_bw -D zcopy -s 65536")},
 	{"ucx_rc_read", "roce srq", false, 20 * 65536, ucxTransport("rc_verbs", "get -D zcopy -s 65536")},
-	{"ucx_rc_atomic", "roce srq atomics", false, 20 * 8, ucxTransport("rc_verbs", "fadd -s 8")},
+	{"ucx_rc_atomic", "roce srq atomics", false, 0, ucxTransport("rc_verbs", "fadd -s 8")},
 	{"ucx_ud", "ud", true, 20 * 500, ucxTransport("ud_verbs", "am_lat -D bcopy -s 500")},
 	{"ucx_tagged", "ud srq", false, 20 * 300000, ucxTagged},
 
@@ -43,7 +43,13 @@ var frameworks = []framework{
 	{"qperf_lat", "", false, 4, qperf("-t 1", "rc_lat", "rc_rdma_write_poll_lat")},
 	{"qperf_bi_bw", "roce", false, 65536, qperf("-t 1", "rc_bi_bw")},
 	{"qperf_write", "roce write_imm", false, 65536, qperf("-t 1", "rc_rdma_write_bw", "rc_rdma_write_lat")},
-	{"qperf_atomics", "atomics", false, 8, qperf("-t 1", "ver_rc_compare_swap", "ver_rc_fetch_add")},
+	{"qperf_atomics", "atomics", false, 0, qperf("-t 1", "ver_rc_compare_swap", "ver_rc_fetch_add")},
+}
+
+// frameworkSettings is the environment that a provider library calls for, on the
+// real card as here. docs/compatibility.md gives the reasons.
+var frameworkSettings = map[string][]string{
+	"libqedr": {"UCX_IB_TX_MIN_SGE=4", "FI_OFI_RXM_USE_SRX=1"},
 }
 
 func TestFrameworks(t *testing.T) { testFrameworks(t, true) }
@@ -60,6 +66,7 @@ func testFrameworks(t *testing.T, quick bool) {
 				p.skipIfWithout(t, append(strings.Fields(f.needs), f.name)...)
 				pair := harness.NewPair(t, harness.OneDevice, p.spec)
 				pair.NeedNamespace()
+				pair.Env = append(pair.Env, frameworkSettings[p.library]...)
 				f.run(t, pair)
 				checkSent(t, pair.Server, f.payload)
 			})
@@ -67,16 +74,17 @@ func testFrameworks(t *testing.T, quick bool) {
 	})
 }
 
-// checkSent checks that a device has sent at least so many bytes.
+// checkSent checks that a device has sent packets, with at least so many bytes.
 func checkSent(t *testing.T, e harness.Endpoint, least int) {
 	t.Helper()
-	text := e.Run("cat", "/sys/class/infiniband/"+e.Device+"/ports/1/counters/port_xmit_data").OK().Stdout
-	words, err := strconv.Atoi(strings.TrimSpace(text))
-	if err != nil {
+	counters := "/sys/class/infiniband/" + e.Device + "/ports/1/counters/"
+	text := e.Run("cat", counters+"port_xmit_packets", counters+"port_xmit_data").OK().Stdout
+	var packets, words int
+	if _, err := fmt.Sscan(text, &packets, &words); err != nil {
 		t.Fatal(err)
 	}
-	if sent := 4 * words; sent < least {
-		t.Errorf("%s sent %d bytes, want at least %d", e.Device, sent, least)
+	if sent := 4 * words; packets == 0 || sent < least {
+		t.Errorf("%s sent %d bytes in %d packets, want at least %d bytes", e.Device, sent, packets, least)
 	}
 }
 
