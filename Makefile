@@ -10,6 +10,7 @@ BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -X main.release=$(VERSI
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 NEW_RDMA_CORE := 65
+NEW_UCX := 1.22
 
 # Every build tag in the tree, so that vet and the linter see all the code.
 TAGS := full,interop,soak
@@ -47,11 +48,12 @@ test:
 	$(GO) test -count=1 -timeout 20m ./tests/...
 
 # The longer runs: tests named TestFull..., in files with the build tag "full".
-# Then every provider again, as a recent rdma-core has it.
+# Then every provider again, as a recent rdma-core has it, and a recent UCX.
 test-full: deps
 	$(GO) test -count=1 -timeout 45m -tags full -run '^TestFull' ./...
-	core=$$(scripts/install-rdma-core $(NEW_RDMA_CORE)) && \
-		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -run '^Test(Provider|Verbs)' ./tests
+	core=$$(scripts/install-rdma-core $(NEW_RDMA_CORE) ucx=$(NEW_UCX)) && \
+		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -run '^Test(Provider|Verbs)' ./tests && \
+		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -tags full -run 'Frameworks/./^ucx' ./tests
 
 # Real programs under load, on every profile. GSIW_SOAK_SCALE=0.1 cuts each count to a tenth.
 soak:

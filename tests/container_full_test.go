@@ -62,6 +62,9 @@ const containerScript = `set -e
 
 func TestFullContainer(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
+		if p.unpackaged {
+			t.Skip("the container has only the system's providers")
+		}
 		out := inContainer(t, p.spec, "sh", "-c", containerScript)
 		// One filter is podman's default profile, and the other is gsiwd's.
 		for _, want := range []string{"65534\nlo\nCapBnd:\t0000000000000000\nSeccomp_filters:\t2\n", "rdma-ping-9:"} {

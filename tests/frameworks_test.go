@@ -37,19 +37,22 @@ var frameworks = []framework{
 	{"fio_write", "", false, fioPayload, fio("--verb=write", "")},
 	{"fio_read", "", false, fioPayload, fio("--verb=read", "")},
 
-	// Fewer sends than qperf posts receives: it has no flow control, and iWARP no RNR.
-	{"qperf_bw", "", true, 100 * 65536, qperf("-n 100", "rc_bw")},
-	{"qperf_read", "", false, 65536, qperf("-t 1", "rc_rdma_read_bw", "rc_rdma_read_lat")},
+	// The passive side of a one-way test has no send queue.
+	// rc_bw makes fewer sends than there are receives: qperf has no flow control, and iWARP no RNR.
+	{"qperf_bw", "empty_sq", true, 100 * 65536, qperf("-n 100", "rc_bw")},
+	{"qperf_read", "empty_sq", false, 65536, qperf("-t 1", "rc_rdma_read_bw", "rc_rdma_read_lat")},
 	{"qperf_lat", "", false, 4, qperf("-t 1", "rc_lat", "rc_rdma_write_poll_lat")},
 	{"qperf_bi_bw", "roce", false, 65536, qperf("-t 1", "rc_bi_bw")},
-	{"qperf_write", "roce write_imm", false, 65536, qperf("-t 1", "rc_rdma_write_bw", "rc_rdma_write_lat")},
-	{"qperf_atomics", "atomics", false, 0, qperf("-t 1", "ver_rc_compare_swap", "ver_rc_fetch_add")},
+	{"qperf_write", "empty_sq roce write_imm", false, 65536, qperf("-t 1", "rc_rdma_write_bw", "rc_rdma_write_lat")},
+	{"qperf_atomics", "empty_sq atomics", false, 0, qperf("-t 1", "ver_rc_compare_swap", "ver_rc_fetch_add")},
 }
 
-// frameworkSettings is the environment that a provider library calls for, on the
-// real card as here. docs/compatibility.md gives the reasons.
+// frameworkSettings is the environment that a provider library calls for.
+// docs/compatibility.md gives the reasons.
 var frameworkSettings = map[string][]string{
-	"libqedr": {"UCX_IB_TX_MIN_SGE=4", "FI_OFI_RXM_USE_SRX=1"},
+	"libqedr":  {"UCX_IB_GID_INDEX=1", "UCX_IB_TX_MIN_SGE=4", "FI_OFI_RXM_USE_SRX=1"},
+	"libhns":   {"UCX_IB_GID_INDEX=1", "FI_VERBS_INLINE_SIZE=64", "UCX_UD_VERBS_ETH_DGID_CHECK=n"},
+	"libirdma": {"UCX_IB_RX_QUEUE_LEN=2048", "UCX_UD_VERBS_ETH_DGID_CHECK=n"},
 }
 
 func TestFrameworks(t *testing.T) { testFrameworks(t, true) }

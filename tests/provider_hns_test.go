@@ -24,6 +24,7 @@ var hnsCodes = map[uint32]verbs.Status{
 func hnsRow(spec string, without map[string]string) provider {
 	maps.Copy(without, map[string]string{
 		"uc":               "the provider has no UC",
+		"empty_sq":         "the provider refuses a QP with no send queue",
 		"odp":              "the card has no on-demand paging",
 		"atomic_write":     "the provider cannot post it",
 		"resize_cq":        "the provider has no resize_cq",
