@@ -43,11 +43,11 @@ func TestUnreadEventsDelayNobodyAndAreKept(t *testing.T) {
 
 func TestTrafficOutlastsAFullDisk(t *testing.T) {
 	t.Parallel()
-	for _, flag := range []string{"--pcap"} {
+	for flag, status := range map[string]int{"--pcap": 125, "--trace": 0} {
 		t.Run(flag, func(t *testing.T) {
 			s, load := harness.New(t), softwareProviders[0].load(t, "rounds", 10)
 			s.Run(flag+" "+s.SmallDisk()+"/file", append([]string{"sh", "-c", `"$@" && echo finished`, "sh"}, load...)...).
-				Exits(125).Contains("finished", "no space left")
+				Exits(status).Contains("finished", "no space left")
 		})
 	}
 }

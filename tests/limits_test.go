@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"gsiw/internal/nic"
+	"gsiw/internal/spec"
 	"gsiw/tests/internal/harness"
 )
 
@@ -13,6 +15,9 @@ import (
 func checkLimits(t *testing.T, p provider, h *harness.Host) {
 	t.Helper()
 	argv := []string{harness.C(t, "verbs", "c/limits.c", "c/verbs/rig.c", "-lrdmacm", "-libverbs")}
+	if p.iWARP {
+		argv = append(argv, "-c")
+	}
 	for _, word := range slices.Sorted(maps.Keys(p.omissions(t))) {
 		argv = append(argv, "-w", word)
 	}
@@ -21,14 +26,21 @@ func checkLimits(t *testing.T, p provider, h *harness.Host) {
 
 func TestProviderLimitsWhenLowered(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
-		limits := "max_pd=3 max_mr=5 max_mr_size=1M max_cq=4 max_cqe=100 max_qp=6 max_qp_wr=100 max_sge=2 max_qp_rd_atom=2 max_qp_init_rd_atom=3"
-		for need, more := range map[string]string{"srq": "max_srq=2 max_srq_wr=100 max_srq_sge=2", "window_1": "max_mw=7", "ud": "max_ah=8"} {
-			if p.omissions(t)[need] == "" {
+		devices, err := spec.ParseAll([]string{p.spec})
+		if err != nil {
+			t.Fatal(err)
+		}
+		limits := "max_pd=6 max_mr=5 max_mr_size=1M max_cq=4 max_cqe=100 max_qp=6 max_qp_wr=100 max_sge=2 max_sge_rd=1 " +
+			"max_qp_rd_atom=4 max_qp_init_rd_atom=5"
+		for feature, more := range map[nic.Feature]string{
+			nic.FeatureSRQ:       "max_srq=2 max_srq_wr=100 max_srq_sge=2",
+			nic.FeatureWindows:   "max_mw=7",
+			nic.FeatureUD:        "max_ah=8",
+			nic.FeatureMulticast: "max_mcast_grp=3 max_mcast_qp_attach=2 max_total_mcast_qp_attach=5",
+		} {
+			if devices[0].Model.Has(feature) {
 				limits += " " + more
 			}
-		}
-		if p.spec == "rxe" {
-			limits += " max_mcast_grp=3 max_mcast_qp_attach=2 max_total_mcast_qp_attach=5"
 		}
 		checkLimits(t, p, harness.New(t).Host("--device "+p.spec+","+strings.ReplaceAll(limits, " ", ",")))
 	})

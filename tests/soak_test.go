@@ -168,6 +168,28 @@ func TestSoakKills(t *testing.T) {
 	})
 }
 
+// Either side may also end by itself, when it finds the other gone.
+func TestSoakKilledPeers(t *testing.T) {
+	soakIn(t, harness.TwoDaemons, func(t *testing.T, _ provider, pair *harness.Pair) {
+		for range share(t, 200) {
+			began := time.Now()
+			sides := []*harness.Process{
+				pair.Server.Start("rping", "-s", "-V", "-a", pair.Server.Addr).AwaitListening(),
+				pair.Client.Start("rping", "-c", "-V", "-a", pair.Server.Addr),
+			}
+			startUp := time.Since(began)
+			for _, i := range rand.Perm(len(sides)) {
+				time.Sleep(rand.N(startUp))
+				if !sides[i].Exited() {
+					_ = syscall.Kill(sides[i].PID, syscall.SIGKILL) // it may have ended by now
+				}
+				sides[i].Wait().Lacks("mismatch")
+			}
+		}
+		pair.Talk("rping -s -V -C 3 -a {server}", "rping -c -V -C 3 -a {server}")
+	})
+}
+
 func TestSoakHugeMessage(t *testing.T) {
 	soak(t, func(t *testing.T, p provider, pair *harness.Pair) {
 		pair.Server.Run(p.load(t, "huge", min(scaled(t, 1024), 1024)<<20)...).OK()

@@ -51,7 +51,18 @@ static void fill(void *(*make)(void), int limit, int used)
 	finish();
 }
 
-CASE(max_pd, "") { fill(make_pd, device.max_pd, 1); }
+/* A provider or librdmacm may have made some of its own. */
+static int pds_in_use(void)
+{
+	FILE *summary = popen("rdma resource show", "r");
+	int n;
+
+	CHECK(summary && fscanf(summary, "%*s %*s pd %d", &n) == 1);
+	pclose(summary);
+	return n;
+}
+
+CASE(max_pd, "") { fill(make_pd, device.max_pd, pds_in_use() + 1); }
 CASE(max_mr, "") { fill(make_mr, device.max_mr, 1); }
 CASE(max_cq, "") { fill(make_small_cq, device.max_cq, 1); }
 CASE(max_qp, "") { fill(make_small_qp, device.max_qp, 1); }
@@ -71,8 +82,16 @@ CASE(max_qp_wr, "")
 
 	start();
 	CHECK(make_qp((struct ibv_qp_cap){n, n, 1, 1}));
-	REFUSED(make_qp((struct ibv_qp_cap){n + 1, 1, 1, 1}), EINVAL);
-	REFUSED(make_qp((struct ibv_qp_cap){1, n + 1, 1, 1}), EINVAL);
+	REFUSED(make_qp((struct ibv_qp_cap){16 * n, 1, 1, 1}), EINVAL);
+	REFUSED(make_qp((struct ibv_qp_cap){1, 16 * n, 1, 1}), EINVAL);
+	finish();
+}
+
+CASE(max_qp_wr_exactly, "")
+{
+	start();
+	REFUSED(make_qp((struct ibv_qp_cap){device.max_qp_wr + 1, 1, 1, 1}), EINVAL);
+	REFUSED(make_qp((struct ibv_qp_cap){1, device.max_qp_wr + 1, 1, 1}), EINVAL);
 	finish();
 }
 
@@ -85,6 +104,29 @@ CASE(max_sge, "")
 	REFUSED(make_qp((struct ibv_qp_cap){1, 1, n + 1, 1}), EINVAL);
 	REFUSED(make_qp((struct ibv_qp_cap){1, 1, 1, n + 1}), EINVAL);
 	finish();
+}
+
+/* read_scattered returns whether a read into n pieces works. */
+static bool read_scattered(int n)
+{
+	struct ibv_send_wr *bad, wr = request(IBV_WR_RDMA_READ, 1).wr;
+	struct ibv_sge sges[n];
+
+	for (int i = 0; i < n; i++)
+		sges[i] = piece(&a, 2 * i, 1);
+	wr.sg_list = sges;
+	wr.num_sge = n;
+	return ibv_post_send(a.qp, &wr, &bad) == 0 && next_wc(HERE, &a).status == IBV_WC_SUCCESS;
+}
+
+CASE(max_sge_rd, "")
+{
+	opt.sge = device.max_sge;
+	opt.cqe = opt.depth;
+	opt.max_inline = 0;
+	make_pair();
+	CHECK(read_scattered(device.max_sge_rd));
+	CHECK(!read_scattered(device.max_sge_rd + 1));
 }
 
 CASE(max_srq_wr, "srq")
