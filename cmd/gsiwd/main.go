@@ -67,6 +67,7 @@ func newRootCommand() *cobra.Command {
 		newSweepCommand(),
 		newDoctorCommand(),
 		newExplainCommand(),
+		newDemoCommand(),
 	)
 	return root
 }

@@ -1,0 +1,119 @@
+package demo
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"gsiw/internal/fault"
+	"gsiw/internal/local"
+	"gsiw/internal/nic"
+	"gsiw/verbs"
+)
+
+const (
+	memorySize = 8 << 10
+	depth      = 16
+	rights     = verbs.LocalWrite | verbs.RemoteRead | verbs.RemoteWrite | verbs.RemoteAtomic
+)
+
+// stage is two machines with a connection between them.
+type stage struct {
+	fabric         *nic.Fabric
+	client, server *machine
+	err            error // the first, which ends the tour
+}
+
+// machine is a device, and a program that has one of everything.
+type machine struct {
+	addr   netip.Addr
+	memory []byte
+	key    verbs.Key
+	cq     *local.CQ
+	qp     *local.QP
+}
+
+func newStage(f *nic.Fabric) (s *stage, err error) {
+	s = &stage{fabric: f}
+	if s.client, err = newMachine(f, "client", 1); err != nil {
+		return nil, err
+	}
+	if s.server, err = newMachine(f, "server", 2); err != nil {
+		return nil, err
+	}
+	err = cmp.Or(s.client.connect(s.server), s.server.connect(s.client))
+	f.Advance(sceneLength)
+	return s, err
+}
+
+func newMachine(f *nic.Fabric, name string, n byte) (*machine, error) {
+	m := &machine{addr: netip.AddrFrom4([4]byte{127, 0, 0, n}), memory: make([]byte, memorySize)}
+	dev, err := f.AddDevice(nic.Config{
+		Name: name, Profile: "demo", GUID: uint64(n), Model: nic.FullModel(verbs.RoCE),
+		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{m.addr}}}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	ctx, err := dev.Open(nic.ContextConfig{})
+	if err != nil {
+		return nil, err
+	}
+	pd, err := ctx.AllocPD()
+	if err != nil {
+		return nil, err
+	}
+	region, err := local.Register(pd, m.memory, rights)
+	if err != nil {
+		return nil, err
+	}
+	if m.cq, err = local.NewCQ(ctx, nic.CQConfig{Entries: 2 * depth}); err != nil {
+		return nil, err
+	}
+	m.key = region.Key()
+	m.qp, err = local.NewQP(pd, nic.QPConfig{
+		Type: verbs.RC, SignalAll: true, SendCQ: m.cq.CQ, RecvCQ: m.cq.CQ, Cap: verbs.QPCap{MaxSendWR: depth, MaxRecvWR: depth},
+	})
+	return m, err
+}
+
+func (m *machine) connect(peer *machine) error {
+	return m.qp.Ready(verbs.QPAttr{
+		Port: 1, Access: rights, PathMTU: verbs.MTU1024, DestQPN: peer.qp.Num(), MaxRdAtomic: 1, MaxDestRdAtomic: 1,
+		Addr: verbs.AHAttr{Port: 1, Global: true, DGID: verbs.GIDOf(peer.addr)}, Timeout: 14, RetryCount: 1,
+	})
+}
+
+func (m *machine) buffer(addr, length int) []verbs.SGE {
+	return []verbs.SGE{{Addr: uint64(addr), Length: uint32(length), LKey: m.key}}
+}
+
+// completions reaps the CQ, and says what was in it.
+func (m *machine) completions() string {
+	var found []string
+	for c, ok := m.cq.Ring.Take(); ok; c, ok = m.cq.Ring.Take() {
+		found = append(found, c.Status.String())
+	}
+	return cmp.Or(strings.Join(found, ", "), "nothing")
+}
+
+func (s *stage) polled() string {
+	return fmt.Sprintf("The client polls %s. The server polls %s.", s.client.completions(), s.server.completions())
+}
+
+func (s *stage) check(err error) { s.err = cmp.Or(s.err, err) }
+
+// post has the client post a request that may name the server's memory.
+func (s *stage) post(wr verbs.SendWR) {
+	wr.RKey = s.server.key
+	s.check(s.client.qp.PostSend(wr))
+}
+
+func (s *stage) inject(text string) {
+	rule, err := fault.Parse(text)
+	if err == nil {
+		_, err = s.fabric.Inject(rule)
+	}
+	s.check(err)
+}
