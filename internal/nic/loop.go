@@ -13,7 +13,7 @@ import (
 // With pollers the loop naps for a share of the time that it has been idle.
 const (
 	minNap   = 40 * time.Microsecond
-	maxNap   = 8 * time.Millisecond
+	maxNap   = 20 * time.Millisecond // a wake-up with cold caches can cost 100 µs
 	napShare = 32
 
 	never = time.Duration(math.MaxInt64)
