@@ -52,7 +52,7 @@ var frameworks = []framework{
 var frameworkSettings = map[string][]string{
 	"libqedr":  {"UCX_IB_GID_INDEX=1", "UCX_IB_TX_MIN_SGE=4", "FI_OFI_RXM_USE_SRX=1"},
 	"libhns":   {"UCX_IB_GID_INDEX=1", "FI_VERBS_INLINE_SIZE=64", "UCX_UD_VERBS_ETH_DGID_CHECK=n"},
-	"libirdma": {"UCX_IB_RX_QUEUE_LEN=2048", "UCX_UD_VERBS_ETH_DGID_CHECK=n"},
+	"libirdma": {"UCX_UD_VERBS_ETH_DGID_CHECK=n"},
 }
 
 func TestFrameworks(t *testing.T) { testFrameworks(t, true) }
