@@ -56,6 +56,15 @@ func (q *QP) Connect(p StreamParams) error {
 	return nil
 }
 
+// RepeatRTR sends the ready-to-receive message again, if that is an empty write,
+// which a peer takes at any time and ignores (RFC 5041, 5.2).
+func (q *QP) RepeatRTR() {
+	if s := q.stream; s != nil && s.Initiator && s.RTR == iwarp.RTRWrite {
+		s.sendRTR = true
+		q.cfg.Host.Wake()
+	}
+}
+
 // Disconnected ends a QP whose stream has closed. f is nil for an orderly close
 // between messages. The oldest request gets status, unless that is a flush.
 func (q *QP) Disconnected(status verbs.Status, f *verbs.Failure) {

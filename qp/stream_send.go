@@ -41,7 +41,7 @@ func (q *QP) transmitStream(credit int) (more bool) {
 // frameRTR sends the message for which the responder waits (RFC 6581, 9.2).
 func (q *QP) frameRTR() {
 	s := q.stream
-	if !s.sendRTR {
+	if !s.sendRTR || s.midSend {
 		return
 	}
 	s.sendRTR = false

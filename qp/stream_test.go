@@ -39,6 +39,21 @@ func (f *fixture) expectFrames(want ...iwarp.Opcode) (last iwarp.Segment) {
 	return last
 }
 
+func TestOnlyAnEmptyWriteIsRepeatedAsRTR(t *testing.T) {
+	f := connected(t, qp.StreamParams{Initiator: true, RTR: iwarp.RTRWrite})
+	f.expectFrames(iwarp.Write)
+	f.RepeatRTR()
+	if seg := f.expectFrames(iwarp.Write); len(seg.Payload) > 0 || !seg.Last {
+		t.Errorf("repeated as %+v", seg)
+	}
+	f.expect("")
+
+	f = connected(t, qp.StreamParams{Initiator: true, RTR: iwarp.RTRSend})
+	f.expectFrames(iwarp.Send)
+	f.RepeatRTR()
+	f.expectFrames() // another send would take a receive
+}
+
 func TestStreamCutAnywhere(t *testing.T) {
 	stream := (&iwarp.Segment{Opcode: iwarp.Send, MSN: 1, Payload: []byte("hel")}).Append(nil, true)
 	stream = (&iwarp.Segment{Opcode: iwarp.Send, MSN: 1, MO: 3, Last: true, Payload: []byte("lo")}).Append(stream, true)

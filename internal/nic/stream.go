@@ -43,6 +43,8 @@ type Stream struct {
 	crc    bool
 	frames int // sent so far
 
+	prompt *Timer // runs until the peer's first FPDU; nil if there is no need
+
 	out     fifo[chunk] // waits for its turn, or for a fault to pass
 	timer   *Timer
 	written int // requests whose frames are in conn's backlog
@@ -132,6 +134,7 @@ func (s *Stream) end(err error) {
 	}
 	s.ended, s.out = true, fifo[chunk]{}
 	s.timer.Stop()
+	s.stopPrompting()
 	delete(s.port.dev.streams, s)
 	var f *verbs.Failure
 	if err != nil {
@@ -173,6 +176,9 @@ func (q *QP) Attach(s *Stream, p qp.StreamParams, early []byte) error {
 	s.qp, s.crc = q, p.CRC
 	if s.trace != nil {
 		s.trace.qp, q.trace.stream = q, s.trace
+	}
+	if s.conn != nil && p.Initiator {
+		s.startPrompting()
 	}
 	if len(early) > 0 {
 		s.receive(early, true)
@@ -258,6 +264,7 @@ func (s *Stream) receive(data []byte, sealed bool) {
 	s.port.counters.RcvdBytes += uint64(len(data))
 	switch {
 	case s.qp != nil:
+		s.stopPrompting()
 		s.qp.core.ReceiveStream(data, sealed)
 		s.qp.review()
 	case !s.closing && !s.ended:
