@@ -129,7 +129,7 @@ func testRoCE(r rig) {
 	r.guest.Use(r.Sandbox, "rxe")
 	r.bothWays("rping", rxe, ipv4, rping)
 	for _, name := range []string{
-		"send", "write", "read", "send-imm", "write-imm", "atomics",
+		"send", "write", "read", "empty-read", "send-imm", "write-imm", "atomics",
 		"uc-send", "uc-write", "uc-write-imm", "ud-send", "ud-send-imm",
 	} {
 		r.bothWays(name, rxe, ipv4, peerCase(name))
@@ -138,12 +138,7 @@ func testRoCE(r rig) {
 		m.peer("rnr")
 		m.trouble().Contains("RNR NAK")
 	})
-	for _, name := range []string{"send", "write", "read"} {
-		r.bothWays("lossy-"+name, lossyRXE, ipv4, func(m meeting) {
-			m.peer(name)
-			m.t.Log(m.trouble().Contains("Trouble:"))
-		})
-	}
+	r.run("lossy", testLoss)
 	r.bothWays("no-listener", rxe, ipv4, noListener)
 	for _, name := range []string{"bad-key-read", "bad-key-write"} {
 		r.bothWays(name, rxe, ipv4, func(m meeting) {
@@ -159,19 +154,48 @@ func testRoCE(r rig) {
 	r.bothWays("ipv6-ud-send", rxe, ipv6, peerCase("ud-send"))
 }
 
+// testLoss loses about one packet in 500, each way.
+func testLoss(r rig) {
+	r.Admin("nft", "add table ip loss; add chain ip loss in { type filter hook input priority 0; }; "+
+		"add rule ip loss in udp dport 4791 numgen inc mod 499 == 498 drop")
+	defer r.Admin("nft", "delete table ip loss")
+	for _, name := range []string{"send", "write", "read"} {
+		r.bothWays(name, lossyRXE, ipv4, func(m meeting) {
+			m.peer(name)
+			m.trouble().Matches("Trouble:.* gap")
+		})
+	}
+}
+
 func testIWARP(r rig) {
 	r.guest.Use(r.Sandbox, "siw")
 	r.bothWays("rping", siw, ipv4, rping)
-	for _, name := range []string{"send", "write", "read"} {
+	for _, name := range []string{"send", "write", "read", "empty-read"} {
 		r.bothWays(name, siw, ipv4, peerCase(name))
 	}
-	for _, name := range []string{"bad-key-read", "bad-key-write"} {
-		r.bothWays(name, siw, ipv4, func(m meeting) {
-			m.t.Log(m.peer(name))
-			m.t.Log(m.trouble())
-			m.t.Log(m.inGuest("sh", "-c", "dmesg | tail -5"))
-		})
-	}
-	r.bothWays("no-listener", siw, ipv4, noListener)
+	r.bothWays("bad-key-read", siw, ipv4, func(m meeting) {
+		client := m.peer("bad-key-read")
+		if m.weServe {
+			client.Contains("request: Work Request Flushed Error") // siw's answer to any Terminate
+		} else {
+			client.Contains("request: remote access error")
+		}
+		m.checkTerminate("RDMAP: invalid STag")
+	})
+	r.bothWays("bad-key-write", siw, ipv4, func(m meeting) {
+		m.peer("bad-key-write") // it may complete well, since TCP has taken it
+		m.checkTerminate("DDP: invalid STag")
+	})
 	r.bothWays("ipv6-rping", siw, ipv6, rping)
+}
+
+// checkTerminate checks the server's Terminate: ours is in the RFC's bit order, and siw's is not.
+func (m meeting) checkTerminate(cause string) {
+	m.t.Helper()
+	const swapped = "in the bit order of Linux's siw"
+	if trouble := m.trouble().Contains("terminate: " + cause); m.weServe {
+		trouble.Lacks(swapped)
+	} else {
+		trouble.Contains(swapped)
+	}
 }

@@ -61,8 +61,7 @@ static void bind_id(struct end *e)
 
 static int remote_access(struct end *e)
 {
-	bool iwarp = e->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
-	return IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | (iwarp ? 0 : IBV_ACCESS_REMOTE_ATOMIC);
+	return IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | (is_iwarp(e) ? 0 : IBV_ACCESS_REMOTE_ATOMIC);
 }
 
 /* Registers the buffer, and returns the attributes for a QP beside it. */

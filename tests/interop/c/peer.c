@@ -15,6 +15,9 @@
 enum { GRH_SIZE = 40, GAP = 61, IMMEDIATE = 0x11223300, ADDS = 32, ADDEND = 0x01020305, END = -1 };
 
 static const int all_sizes[] = { 1, 0, 3, 64, 1023, 1024, 1025, 2501, 65537, (4 << 20) + 5, 7, (2 << 20) - 1, 4096, END };
+/* An empty read is a case of its own, since siw gives it the length of the operation before. */
+static const int read_sizes[] = { 1, 3, 64, 1023, 1024, 1025, 2501, 65537, (4 << 20) + 5, 7, (2 << 20) - 1, 4096, END };
+static const int zero_size[] = { 0, END };
 /* Without retransmission a burst must fit every queue on the way. */
 static const int small_sizes[] = { 1, 0, 3, 64, 1023, 1024, 1025, 2501, 16385, END };
 static const int datagram_sizes[] = { 1, 0, 3, 64, 1023, 1024, END };
@@ -254,7 +257,16 @@ static void atomics(struct end *e, const struct test *t)
 	barrier(e);
 }
 
-/* Prints how the request ends. No byte may move, and both QPs must flush. */
+static void await_disconnection(struct end *e)
+{
+	struct rdma_cm_event *event;
+	MUST(!rdma_get_cm_event(e->id->channel, &event) && event->event == RDMA_CM_EVENT_DISCONNECTED);
+}
+
+/*
+ * Prints how the request ends. No byte may move, and both QPs must flush, except
+ * that siw tells its target no more than that the connection has gone.
+ */
 static void bad_key(struct end *e, const struct test *t)
 {
 	struct message request = { 0, GAP, t->sizes[0] }, bystander = { .number = 1, .size = GAP };
@@ -266,7 +278,9 @@ static void bad_key(struct end *e, const struct test *t)
 	e->other.rkey ^= 0x10000;
 	if (!e->server)
 		post_message(e, request, t->opcode);
-	for (int left = e->server ? 1 : 2; left > 0; left--) {
+	if (is_iwarp(e))
+		await_disconnection(e);
+	for (int left = e->server ? !is_iwarp(e) : 2; left > 0; left--) {
 		struct ibv_wc wc = poll_one(e);
 		if ((int)wc.wr_id == request.number)
 			printf("request: %s\n", ibv_wc_status_str(wc.status));
@@ -279,7 +293,8 @@ static void bad_key(struct end *e, const struct test *t)
 static const struct test tests[] = {
 	{ "send", two_sided, IBV_QPT_RC, IBV_WR_SEND, all_sizes },
 	{ "write", writes, IBV_QPT_RC, IBV_WR_RDMA_WRITE, all_sizes },
-	{ "read", reads, IBV_QPT_RC, IBV_WR_RDMA_READ, all_sizes },
+	{ "read", reads, IBV_QPT_RC, IBV_WR_RDMA_READ, read_sizes },
+	{ "empty-read", reads, IBV_QPT_RC, IBV_WR_RDMA_READ, zero_size },
 	{ "send-imm", two_sided, IBV_QPT_RC, IBV_WR_SEND_WITH_IMM, all_sizes },
 	{ "write-imm", two_sided, IBV_QPT_RC, IBV_WR_RDMA_WRITE_WITH_IMM, all_sizes },
 	{ "atomics", atomics, IBV_QPT_RC },

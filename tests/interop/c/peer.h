@@ -32,6 +32,11 @@ struct end {
 
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+static inline bool is_iwarp(const struct end *e)
+{
+	return e->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
 /* Connects an RC QP through rdma_cm, and any other by hand. */
 void meet(struct end *e, enum ibv_qp_type type, const char *host, const char *port);
 
