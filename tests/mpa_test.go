@@ -161,6 +161,7 @@ func TestMPAResponders(t *testing.T) {
 	}{
 		"chooses read":  {reply(iwarp.RTRRead), []iwarp.Opcode{iwarp.ReadRequest}, "ESTABLISHED 0"},
 		"chooses write": {reply(iwarp.RTRWrite), []iwarp.Opcode{iwarp.Write}, "ESTABLISHED 0"},
+		"misses write":  {reply(iwarp.RTRWrite), []iwarp.Opcode{iwarp.Write, iwarp.Write}, "ESTABLISHED 0"},
 		"chooses send":  {reply(iwarp.RTRSend), []iwarp.Opcode{iwarp.Terminate}, "CONNECT_ERROR"},
 		"revision 1":    {(&iwarp.Frame{Reply: true, Revision: 1}).Append(nil), nil, "ESTABLISHED 0"},
 		"wants markers": {(&iwarp.Frame{Reply: true, Revision: 1, Markers: true}).Append(nil), nil, "REJECTED"},

@@ -73,6 +73,10 @@ func testRealDevices(r rig) {
 	r.run("hidden-by-name", func(r rig) {
 		r.runInside("", "for f in /dev/infiniband/{uverbs1,umad0} /sys/class/infiniband/siw0; do test ! -e $f; done")
 	})
+	r.run("port-taken", func(r rig) {
+		r.Exec(r.asUser(harness.Gsiwd(r.t), "run", "--device", "rxe,listen="+vm.GuestAddr, "--", "true")...).
+			Exits(125).Contains(vm.GuestAddr+":4791", "address already in use")
+	})
 	// Ours has the name, the address and the device node of the kernel's rxe0.
 	r.run("namesake", func(r rig) {
 		const counter = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
