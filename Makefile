@@ -13,11 +13,11 @@ NEW_RDMA_CORE := 65
 NEW_UCX := 1.22
 
 # Every build tag in the tree, so that vet and the linter see all the code.
-TAGS := full,interop,soak
+TAGS := full,interop,soak,bench
 
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v '^gsiw/tests')
 
-.PHONY: build install dist demo deps test test-full test-race soak interop lint cross clean
+.PHONY: build install dist demo deps test test-full test-race soak interop bench lint cross clean
 
 build:
 	$(BUILD) -o bin/gsiwd ./cmd/gsiwd
@@ -68,6 +68,12 @@ test-race:
 interop:
 	@scripts/install-packages demo test interop
 	$(GO) test -count=1 -timeout 45m -tags interop -v ./tests/interop
+
+# Each case beside its peer: see docs/performance.md. CASES is a regular expression.
+ROUNDS ?= 5
+bench:
+	@scripts/install-packages demo test interop
+	$(GO) test -C tests/bench -timeout 30m -tags bench -cases '$(CASES)' -rounds $(ROUNDS)
 
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
