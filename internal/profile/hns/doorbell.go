@@ -69,8 +69,6 @@ func (d *doorbells) open(env *profile.Env) (err error) {
 	return err
 }
 
-func (d *doorbells) close() { d.page.Free() }
-
 // Poll implements nic.Poller.
 func (d *doorbells) Poll() bool {
 	now := d.fabric.Now()

@@ -142,7 +142,7 @@ func (x *context) Halted() bool {
 }
 
 func (x *context) Close() {
-	x.doorbells.close()
+	x.page.Free()
 	x.resetPage.Free()
 }
 
