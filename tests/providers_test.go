@@ -149,9 +149,11 @@ func perftestByCM(p *harness.Pair, command string) {
 	client.Matches(`^ *\d+ +\d+ +\d+\.\d+ +\d+\.\d+`)
 }
 
+// validatedPings waits for the last ping, which is printed only if all were right.
+// It does not wait for the end: the threads of rdma-core 65's rping can deadlock there.
 func validatedPings(p *harness.Pair, command string) {
-	_, client := p.Talk(command+" -s", command+" -c")
-	client.Contains("rdma-ping-99:").Lacks("mismatch")
+	p.Server.Start(p.Expand(p.Server, command+" -s")...).AwaitListening()
+	p.Client.Start(p.Expand(p.Client, "stdbuf -oL "+command+" -c")...).AwaitOutput("rdma-ping-99:")
 }
 
 func TestProviderPrograms(t *testing.T) {
