@@ -10,7 +10,7 @@ const hex = (n, digits) => n.toString(16).padStart(digits, "0");
 function fieldOf(layout, field, bytes, offset, next) {
   const bit = 8 * offset + field.bit;
   const end = field.width ? bit + field.width : 8 * next;
-  if (field.bit < 0 || end <= bit || end > 8 * bytes.length) return null;
+  if (field.bit < 0 || field.width < 0 || end <= bit || end > 8 * bytes.length) return null;
   const first = bit >> 3, last = (end - 1) >> 3;
   const whole = bit % 8 === 0 && end % 8 === 0;
   const place = whole ? `${first}` : `${first}.${bit % 8}:${field.width}`;

@@ -45,9 +45,10 @@ class Sides {
   of(e) {
     const from = parties[e.f], to = parties[e.o];
     if (e.w !== ACROSS) return this.#known(from) ?? LEFT;
-    // A MAD that a device sends to itself, for no program, answers the one before.
+    // What a device sends to itself from no known QP or program goes to the QP
+    // that it names. If it is a MAD, it answers the packet before.
     const anonymous = !from.end && !from.pid && from.host === to.host;
-    return this.#lastSender = anonymous ? 1 - this.#lastSender : this.#known(from) ?? LEFT;
+    return this.#lastSender = anonymous ? 1 - (this.#ofEnd.get(to.end) ?? this.#lastSender) : this.#known(from) ?? LEFT;
   }
 }
 
