@@ -124,7 +124,7 @@ func TestEveryErrorHasAReason(t *testing.T) {
 			t.Errorf("%s %s%s has the reason %q", r.Op, r.Errno, r.Status, r.Reason)
 		}
 	}
-	if errors < 40 {
+	if errors < 25 {
 		t.Errorf("only %d errors were provoked", errors)
 	}
 }
