@@ -3,6 +3,8 @@
 
 enum { MAX_SGE = 32, STRIDE = 64 };
 
+static bool is_zxdh(void) { return device.vendor_id == 0x1cf2; }
+
 static struct ibv_wc exchange_request(struct ibv_send_wr *wr, struct ibv_sge *scatter, int n)
 {
 	struct ibv_send_wr *bad;
@@ -57,9 +59,7 @@ CASE(ud_lists_of_every_length, "ud")
 
 static void check_inline(int header)
 {
-	bool zxdh = device.vendor_id == 0x1cf2;
-
-	opt.max_inline = zxdh ? 217 : 101;
+	opt.max_inline = is_zxdh() ? 217 : 101;
 	make_pair();
 	for (int i = 0; i < 3 * opt.max_inline; i++) {
 		int n = i % (opt.max_inline + 1);
@@ -184,4 +184,34 @@ CASE(zero_based_window, "zero_based")
 	post(&a, &write);
 	EXPECT(&a, 1, SUCCESS);
 	OK(memcmp(b.buf + START + 16, a.buf, 8));
+}
+
+CASE(code_of_a_time_out, "roce")
+{
+	opt.timeout = 8;
+	make_pair();
+	move_to(&b, IBV_QPS_ERR);
+	post_send(1, 8);
+	EQUAL(EXPECT(&a, 1, RETRY_EXC_ERR).vendor_err, is_zxdh() ? 0x800f3 : 0x10008);
+	EXPECT_EVENT(QP_FATAL, a.qp);
+}
+
+CASE(codes_of_a_short_receive, "roce")
+{
+	make_pair();
+	post_recv(&b, 2, 7);
+	post_send(1, 8);
+	EQUAL(EXPECT(&b, 2, LOC_LEN_ERR).vendor_err, is_zxdh() ? 0x55 : 0x10006);
+	EQUAL(EXPECT(&a, 1, REM_INV_REQ_ERR).vendor_err, is_zxdh() ? 0x700d0 : 0x1000a);
+}
+
+CASE(a_long_datagram_stops_the_qp, "ud")
+{
+	opt.type = IBV_QPT_UD;
+	make_pair();
+	post_recv(&a, 2, 100);
+	post_send(1, 5000);
+	EQUAL(next_wc(HERE, &a).vendor_err, is_zxdh() ? 0x20029 : 0x10006);
+	EXPECT(&a, 2, WR_FLUSH_ERR);
+	EXPECT_STATE(&a, ERR);
 }

@@ -81,7 +81,7 @@ func TestAListCostsFewCalls(t *testing.T) {
 }
 
 func TestIdleQPsAreSweptAtABoundedRate(t *testing.T) {
-	const idle, doorbells = 1500, 200
+	const idle, doorbells = 1200, 600
 	r, busy := newRig(t, 16, nil)
 	var hidden *polaritytest.QP
 	for range idle {
@@ -94,7 +94,7 @@ func TestIdleQPsAreSweptAtABoundedRate(t *testing.T) {
 		r.Fabric.Advance(40 * time.Microsecond)
 	}
 	r.expectCQE(0, hidden, 0, valid|fromSQ)
-	if extra := r.Mem.Reads - doorbells; extra > doorbells/4 {
+	if extra := r.Mem.Reads - doorbells; extra > doorbells/20 {
 		t.Errorf("the idle QPs cost %d reads in %d doorbells", extra, doorbells)
 	}
 

@@ -90,15 +90,15 @@ func (x *Context) Lenient(c verbs.QPCap, cardLimit uint32) verbs.QPCap {
 
 // Poll implements nic.Poller. The doorbell word holds a QPN, which is never 0.
 func (x *Context) Poll() bool {
-	rung := x.send.Load() != 0
+	now, rung := x.Env.Device().Fabric().Now(), x.send.Load() != 0
 	if rung {
 		x.sends++
 		if q := x.qps[verbs.QPN(x.send.Swap(0))]; q != nil {
 			x.scan.ring(&q.sq)
 		}
-		x.scan.afterDoorbell()
+		x.scan.afterDoorbell(now)
 	}
-	return x.scan.sweep(x.Env.Device().Fabric().Now()) || rung
+	return x.scan.sweep(now) || rung
 }
 
 // numberResp is the response to alloc_pd and to create_ah.

@@ -11,12 +11,15 @@ const (
 	// A queue stays warm for this many doorbells after its last request.
 	warmLooks = 16
 
-	// The sweep earns one look in each lookPeriod, which holds it to a few percent
-	// of a core, and more for each queue that it finds waiting.
-	lookPeriod = 8 * time.Microsecond
-	findReward = 16
-	maxCredit  = 1024
-	minSweep   = 64 // looks that are worth a system call
+	// A look at a cold queue costs about a microsecond, so the sweep earns them
+	// slowly while doorbells keep coming. It earns faster once they stop, as they
+	// do when a program is waiting for it, and for each queue that it finds.
+	busyPeriod  = 64 * time.Microsecond
+	quietPeriod = 8 * time.Microsecond
+	quietAfter  = 5 * time.Millisecond
+	findReward  = 16
+	maxCredit   = 1024
+	minSweep    = 64 // looks that are worth a system call
 )
 
 // scanner finds the send queues whose doorbells were overwritten by another's.
@@ -29,6 +32,7 @@ type scanner struct {
 	cursor, owed int // the sweep's place in all, and how far it has yet to go
 	credit       int
 	earned       time.Duration // when credit was last added
+	rung         time.Duration // when the last doorbell was found
 
 	batch []*sendQueue
 	segs  []verbs.Segment
@@ -62,8 +66,8 @@ func (s *scanner) ring(q *sendQueue) {
 	q.warmth = warmLooks
 }
 
-func (s *scanner) afterDoorbell() {
-	s.owed = len(s.all)
+func (s *scanner) afterDoorbell(now time.Duration) {
+	s.owed, s.rung = len(s.all), now
 	s.warm = slices.DeleteFunc(s.warm, func(q *sendQueue) bool {
 		if q.waiting() {
 			s.batch = append(s.batch, q)
@@ -79,8 +83,12 @@ func (s *scanner) sweep(now time.Duration) bool {
 	if s.owed == 0 {
 		return false
 	}
-	looks := (now - s.earned) / lookPeriod
-	s.earned += looks * lookPeriod
+	period := busyPeriod
+	if now-s.rung > quietAfter {
+		period = quietPeriod
+	}
+	looks := (now - s.earned) / period
+	s.earned += looks * period
 	if s.credit = int(min(time.Duration(s.credit)+looks, maxCredit)); s.credit < min(s.owed, minSweep) {
 		return false
 	}
