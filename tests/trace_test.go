@@ -129,6 +129,18 @@ func TestEveryErrorHasAReason(t *testing.T) {
 	}
 }
 
+func TestRepeatsAreFolded(t *testing.T) {
+	t.Parallel()
+	const thrice = "for n in 1 2 3; do ibv_rc_pingpong -g 1; done"
+	s := harness.New(t)
+	for flags, want := range map[string]int{"": 1, "-v": 2} { // -v also says it at once
+		result := s.Run(flags+" --device rxe,max_cqe=10", "sh", "-c", thrice).Exits(1).Contains("max_cqe of 10 (3 times)")
+		if n := strings.Count(result.Stderr, "max_cqe"); n != want {
+			t.Errorf("the reason is given %d times: %v", n, result)
+		}
+	}
+}
+
 func TestLeaks(t *testing.T) {
 	t.Parallel()
 	p := harness.NewPair(t, harness.OneDevice, "rxe", "--leaks")

@@ -116,7 +116,9 @@ func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) (er
 		return err
 	}
 	status := tree.Wait()
-	if status.Code != 0 && !f.verbose {
+	if f.verbose {
+		sayRepeats(d.Problems())
+	} else if status.Code != 0 {
 		sayProblems(d.Problems())
 	}
 	// The user's shell may go on now, and read the capture. Close reports a failure.
@@ -147,5 +149,14 @@ func sayProblems(problems []daemon.Problem) {
 	}
 	if more := len(problems) - problemsShown; more > 0 {
 		say("and %d more, which -v shows", more)
+	}
+}
+
+// sayRepeats gives the counts of problems that the log has shown only once.
+func sayRepeats(problems []daemon.Problem) {
+	for _, p := range problems {
+		if p.Count > 1 {
+			say("%v", p)
+		}
 	}
 }

@@ -116,20 +116,16 @@ func (o *qpTracer) foreignSpan(p *rocev2.Packet) *span {
 }
 
 func packetRecord(port *Port, p *rocev2.Packet) trace.Record {
-	head := *p
+	kept := len(p.Payload)
 	if p.DestQPN != verbs.GSIQPN {
-		head.Payload = p.Payload[:min(len(p.Payload), tracedPayload)]
+		kept = min(kept, tracedPayload)
 	}
-	b := head.Append(nil, 0)[:p.Opcode.HeaderLen()+len(head.Payload)]
-	b[1] = b[1]&^padCountBits | byte(-len(p.Payload)&3)<<4
+	b := p.Append(nil, 0)[:p.Opcode.HeaderLen()+kept]
 	return trace.Record{
 		Kind: trace.KindPacket, Op: p.Opcode.Op().String(), Device: port.dev.cfg.Name,
 		Src: p.Route.Src.String(), Dst: p.Route.Dst.String(), PSN: p.PSN, Length: uint64(len(p.Payload)), Bytes: b,
 	}
 }
-
-// padCountBits are in the second byte of a BTH.
-const padCountBits = 0x30
 
 // sent records packets as they leave a port. from is nil for QP1.
 func (t *tracer) sent(port *Port, from *QP, packets []rocev2.Packet, fate trace.Fate) {
