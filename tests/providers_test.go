@@ -47,12 +47,17 @@ type provider struct {
 	vendorErr            bool
 }
 
+// missing reports whether the library is unpackaged, and was not supplied.
+func (p provider) missing() bool {
+	return p.unpackaged && (harness.RDMACore() == "" || len(rdmaCoreFiles(p.library+"*.so*")) == 0)
+}
+
 // forEachProvider runs a parallel subtest for each row.
 func forEachProvider(t *testing.T, test func(*testing.T, provider)) {
 	t.Parallel()
 	for _, p := range providers {
 		t.Run(p.spec, func(t *testing.T) {
-			if p.unpackaged && (harness.RDMACore() == "" || len(rdmaCoreFiles(p.library+"*.so*")) == 0) {
+			if p.missing() {
 				t.Skipf("no distribution has %s; point GSIW_TEST_RDMA_CORE at a build that does", p.library)
 			}
 			t.Parallel()

@@ -34,24 +34,24 @@ func scaled(t *testing.T, n int) int {
 	return int(math.Ceil(float64(n) * scale))
 }
 
-func packagedProviders() []provider {
-	return slices.DeleteFunc(slices.Clone(providers), func(p provider) bool { return p.unpackaged })
+func installedProviders() []provider {
+	return slices.DeleteFunc(slices.Clone(providers), provider.missing)
 }
 
 // share returns one provider's part of a scaled count.
 func share(t *testing.T, total int) int {
 	t.Helper()
-	n := len(packagedProviders())
+	n := len(installedProviders())
 	return (scaled(t, total) + n - 1) / n
 }
 
-// soak runs a subtest for each packaged provider in turn, on a daemon that must then return to rest.
+// soak runs a subtest for each installed provider in turn, on a daemon that must then return to rest.
 func soak(t *testing.T, test func(*testing.T, provider, *harness.Pair)) {
 	soakIn(t, harness.OneDevice, test)
 }
 
 func soakIn(t *testing.T, topology harness.Topology, test func(*testing.T, provider, *harness.Pair)) {
-	for _, p := range packagedProviders() {
+	for _, p := range installedProviders() {
 		t.Run(p.spec, func(t *testing.T) {
 			pair := harness.NewPair(t, topology, p.spec)
 			pair.Timeout = soakTimeout

@@ -75,6 +75,9 @@ func (c *Context) Close() {
 	destroyAll(c.mrs)
 	destroyAll(c.pds)
 	c.dev.contexts = slices.DeleteFunc(c.dev.contexts, func(other *Context) bool { return other == c })
+	if d := c.dev; len(d.contexts) == 0 {
+		d.registry = newRegistry(c.limits(), d.registry) // tables never shrink
+	}
 }
 
 func destroyAll[T interface{ Destroy() error }](objects map[uint32]T) {

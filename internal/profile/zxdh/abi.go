@@ -49,7 +49,6 @@ const (
 	maxFragments = 30 // and an immediate
 	maxInline    = 217
 	maxQPWR      = polarity.MaxRing>>maxSQShift - 1
-	numbers      = 1 << 20 // of QPs, and of CQs
 
 	maxSQShift = 3
 	maxRQShift = 5

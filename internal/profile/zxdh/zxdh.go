@@ -3,6 +3,8 @@
 package zxdh
 
 import (
+	"math/bits"
+
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/polarity"
@@ -31,7 +33,6 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxSRQSGE, l.MaxInline = maxFragments, maxFragments, maxFragments, maxInline
 	l.MaxQPWR, l.MaxSRQWR = maxQPWR, polarity.MaxRing-1
-	l.MaxQP, l.MaxCQ = numbers-nic.FirstNumber, numbers-nic.FirstNumber
 	pci := &ibdev.PCI{Vendor: 0x1cf2, Device: 0x8049} // E312
 	return &profile.Card{
 		Model:    m,
@@ -63,7 +64,8 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 		SendPageOffset: shared.Page.Offset, ArmPageOffset: shared.Page.Offset,
 		MaxFragments: l.MaxSGE, MaxReadSGEs: l.MaxSGERd, MaxInline: l.MaxInline,
 		MaxSQQuanta: polarity.MaxRing, MaxRQUnits: polarity.MaxRing << maxRQShift,
-		MaxSRQSlots: polarity.MaxRing, MaxSRQWR: l.MaxSRQWR, MinCQSize: 1, MaxCQSize: l.MaxCQE,
+		MaxSRQSlots: polarity.MaxRing, MaxSRQWR: l.MaxSRQWR, MinCQSize: 1,
+		MaxCQSize: max(uint32(1)<<bits.Len32(l.MaxCQE-1), polarity.MinCQ), // the provider rounds up before it compares
 	})
 	return &context{Context: shared, retiring: map[uint64]*completionQueue{}}, nil
 }
