@@ -17,6 +17,7 @@ var zxdhProviders = []provider{{
 		"resize_srq":                     "the provider keeps its buffer",
 		"resize_check":                   "the provider keeps the old buffer, so any size will do",
 		"mapped_rings":                   "the provider allocates the rings",
+		"max_cqe_exactly":                "the provider sends only the size of its ring",
 		"max_qp_wr_exactly":              "the provider sends only the size of its ring",
 		"doorbell_command":               "the doorbell is a store to memory",
 		"an_arm_outlives_an_older_event": "the provider drops an arm while an event is unread",

@@ -73,8 +73,10 @@ CASE(max_ah, "ud") { fill(make_ah, device.max_ah, 0); }
 CASE(max_cqe, "")
 {
 	CHECK(make_cq(device.max_cqe));
-	REFUSED(make_cq(device.max_cqe + 1), EINVAL);
+	REFUSED(make_cq(2 * device.max_cqe), EINVAL);
 }
+
+CASE(max_cqe_exactly, "") { REFUSED(make_cq(device.max_cqe + 1), EINVAL); }
 
 CASE(max_qp_wr, "")
 {
