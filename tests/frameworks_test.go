@@ -110,8 +110,11 @@ func ucxTagged(_ *testing.T, p *harness.Pair) {
 }
 
 func fiPingpong(endpoint string) func(*testing.T, *harness.Pair) {
-	return func(_ *testing.T, p *harness.Pair) {
+	return func(t *testing.T, p *harness.Pair) {
 		command := "fi_pingpong -p verbs -e " + endpoint + " -I 5 -S 65536 -c" // -c checks the data
+		if endpoint == "rdm" {
+			command = "env LD_PRELOAD=" + harness.C(t, "close_together", "-shared", "-fPIC", "-ldl") + " " + command
+		}
 		_, client := p.Talk(command, command+" {server}")
 		client.Matches(`^64k +5 +=5 `)
 	}

@@ -4,6 +4,7 @@ package tests
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,8 +23,8 @@ func pyverbsVerdicts(text string) map[string]string {
 }
 
 // TestFullPyverbs runs rdma-core's Python suite on each provider, whose list is
-// pyverbs/SPEC.txt. A test must have the verdict that is listed for it. One that
-// is not listed may pass or skip.
+// pyverbs/SPEC.txt. A test must have the verdict that is listed for it, or one
+// of several joined by "|". One that is not listed may pass or skip.
 func TestFullPyverbs(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
 		if p.unpackaged {
@@ -31,7 +32,7 @@ func TestFullPyverbs(t *testing.T) {
 		}
 		want, got := pyverbsVerdicts(readSource(t, "pyverbs/"+p.spec+".txt")), runPyverbs(t, p)
 		for name, verdict := range want {
-			if got[name] != verdict {
+			if !slices.Contains(strings.Split(verdict, "|"), got[name]) {
 				t.Errorf("%s: %q, want %s", name, got[name], verdict)
 			}
 		}
