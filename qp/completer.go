@@ -239,7 +239,7 @@ func (q *QP) retry(cause verbs.Cause) {
 	}
 	if r.retries == 0 {
 		q.cfg.Counters.RetryExceeded++
-		q.abandon(verbs.RetryExcErr, failure(cause, "QP %d at %v did not answer PSN %#x in %d tries, %v apart",
+		q.abandon(verbs.RetryExcErr, failure(cause, "QP %d at %v did not answer PSN %d in %d tries, %v apart",
 			q.attr.DestQPN, q.path.Route.Dst, q.psn(r.acked), q.attr.RetryCount+1, q.ackTimeout()))
 		return
 	}
