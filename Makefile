@@ -17,7 +17,7 @@ TAGS := full,interop,soak,bench
 
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v '^gsiw/tests')
 
-.PHONY: build install dist demo deps test test-full test-race soak interop bench lint cross clean
+.PHONY: build fuzz install dist demo deps test test-full test-race soak interop bench lint cross clean
 
 build:
 	$(BUILD) -o bin/gsiwd ./cmd/gsiwd
@@ -59,6 +59,10 @@ test-full: deps
 soak:
 	@scripts/install-packages demo test
 	$(GO) test -count=1 -timeout 60m -tags soak -v -run '^TestSoak' ./tests
+
+FUZZTIME ?= 10m
+fuzz:
+	scripts/fuzz $(FUZZTIME)
 
 test-race:
 	@scripts/install-packages test
