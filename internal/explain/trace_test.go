@@ -196,6 +196,23 @@ const hostile = `{"gsiwd_trace":1}
 {"kind":"state","dev":"<h6>","pid":1,"qpn":16,"to":"\"><h6>","reason":"\u001b[2J</script><script>alert(1)</script>"}
 `
 
+// Bytes of every length, which a fuzzer is slow to find among the JSON.
+func TestRecordsWithTooFewBytes(t *testing.T) {
+	var file bytes.Buffer
+	seen := map[string]bool{}
+	for line := range bytes.Lines(version1) {
+		var r trace.Record
+		if _ = json.Unmarshal(line, &r); r.Layout != nil {
+			file.Write(line)
+		}
+		for key := string(r.Kind) + r.Op; len(r.Bytes) > 0 && !seen[key]; seen[key] = len(r.Bytes) == 0 {
+			r.Bytes = r.Bytes[:len(r.Bytes)-1]
+			_ = json.NewEncoder(&file).Encode(r)
+		}
+	}
+	checkRendering(t, file.Bytes())
+}
+
 func FuzzTrace(f *testing.F) {
 	f.Add([]byte(hostile))
 	seen := map[string]bool{}

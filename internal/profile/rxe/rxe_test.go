@@ -7,6 +7,7 @@ import (
 
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
+	"gsiw/internal/trace"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
@@ -134,8 +135,12 @@ func FuzzWorkQueues(f *testing.F) {
 		sq.header.Producer.Store(producer)
 		var send verbs.SendWR
 		var recv verbs.RecvWR
-		_, _ = sq.Fetch(&send)
-		_, _ = rq.Fetch(&recv)
+		if ok, _ := sq.Fetch(&send); ok {
+			sq.Dump(new(trace.Entry))
+		}
+		if ok, _ := rq.Fetch(&recv); ok {
+			rq.Dump(new(trace.Entry))
+		}
 		if len(send.SGEs) > 2 || len(send.Data) > 2*sgeSize || len(recv.SGEs) > 2 {
 			t.Errorf("more was read than a WQE holds: %+v, %+v", send, recv)
 		}

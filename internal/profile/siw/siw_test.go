@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"gsiw/internal/profile"
+	"gsiw/internal/trace"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
@@ -75,8 +76,12 @@ func FuzzWorkQueues(f *testing.F) {
 		copy(rq.at(0), entry)
 		var send verbs.SendWR
 		var recv verbs.RecvWR
-		_, _ = sq.Fetch(&send)
-		_, _ = rq.Fetch(&recv)
+		if ok, _ := sq.Fetch(&send); ok {
+			sq.Dump(new(trace.Entry))
+		}
+		if ok, _ := rq.Fetch(&recv); ok {
+			rq.Dump(new(trace.Entry))
+		}
 		if len(send.SGEs) > maxSGE || len(send.Data) > maxInline || len(recv.SGEs) > maxSGE {
 			t.Errorf("more was read than an entry holds: %+v, %+v", send, recv)
 		}
