@@ -41,7 +41,6 @@ type QP struct {
 	sq, rq           *reset.Doorbell
 	sqLatch, rqLatch Latch
 	groups           []verbs.GID
-	established      func()
 	failure          *verbs.Failure // the latest that was reported
 
 	// Scheduling.
@@ -176,9 +175,6 @@ func (q *QP) SQDoorbell() *reset.Doorbell { return q.sq }
 
 // RQDoorbell is SQDoorbell for receives, which need not ring it. It is nil with an SRQ.
 func (q *QP) RQDoorbell() *reset.Doorbell { return q.rq }
-
-// OnEstablished has fn called, through Defer, when a request reaches the QP in RTR.
-func (q *QP) OnEstablished(fn func()) { q.established = fn }
 
 // Abort is for a card on which a failed request always stops its QP and raises an
 // event. It does both once the engine has published that request's completion.

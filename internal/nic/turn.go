@@ -101,9 +101,6 @@ type qpHost struct{ *QP }
 func (q qpHost) Wake() { q.wake() }
 
 func (q qpHost) Event(e verbs.Event) {
-	if e == verbs.EventCommEst && q.established != nil {
-		q.fabric().Defer(q.established)
-	}
 	raise(q.cfg.Event, e)
 }
 

@@ -2,7 +2,6 @@
  * Asks the provider of the first device about itself.
  *
  *	provider [-c] library		prints the file that its post_send is in
- *	provider [-c] idle		makes 1,000 QPs, says so, and waits for a signal
  *	provider [-c] send KEY...	injects wc-error,KEY and prints the completion
  *	provider [-c] recv KEY...	the same for a receive
  *
@@ -23,22 +22,6 @@ static void print_library(void)
 	open_device();
 	CHECK(dladdr(ctx->ops.post_send, &library));
 	puts(realpath(library.dli_fname, NULL));
-}
-
-static void idle(void)
-{
-	open_device();
-	make_pair();
-	exchange();
-	for (int i = 0; i < 1000; i++) {
-		struct ibv_qp_init_attr attr = {.cap = {16, 16, 1, 1}, .qp_type = IBV_QPT_RC};
-
-		CHECK(attr.send_cq = attr.recv_cq = ibv_create_cq(ctx, 32, NULL, a.channel, 0));
-		CHECK(ibv_create_qp(a.pd, &attr));
-		OK(ibv_req_notify_cq(attr.send_cq, 0));
-	}
-	puts("idle");
-	pause();
 }
 
 static void read_back(const char *op, const char *key)
@@ -70,8 +53,6 @@ int main(int argc, char **argv)
 		return 2;
 	if (!strcmp(argv[optind], "library"))
 		print_library();
-	if (!strcmp(argv[optind], "idle"))
-		idle();
 	for (int i = optind + 1; i < argc; i++) {
 		int status;
 		pid_t pid = fork();

@@ -152,12 +152,8 @@ func (r *Record) Load32() (uint32, error) {
 }
 
 // Store32 writes a record of 4 bytes.
-func (r *Record) Store32(v uint32) error { return r.store(binary.LittleEndian.AppendUint32(nil, v)) }
-
-// Store64 writes a record of 8 bytes.
-func (r *Record) Store64(v uint64) error { return r.store(binary.LittleEndian.AppendUint64(nil, v)) }
-
-func (r *Record) store(b []byte) error {
+func (r *Record) Store32(v uint32) error {
+	b := binary.LittleEndian.AppendUint32(nil, v)
 	if _, err := r.Mem.Write([]verbs.Segment{{Addr: r.Addr, Data: b}}); err != nil {
 		return fmt.Errorf("cannot write %s: %w", r.Name, err)
 	}
