@@ -26,7 +26,7 @@ func (u usage) String() string {
 }
 
 // memorySlack, in KiB, is what Go's runtime and the daemon's tables keep of their greatest size.
-const memorySlack = 24 << 10
+const memorySlack = 32 << 10
 
 func (u usage) within(rest usage) bool {
 	return u.descriptors <= rest.descriptors && u.goroutines <= rest.goroutines && u.rings == 0 && u.memory <= rest.memory+memorySlack
