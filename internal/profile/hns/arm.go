@@ -54,9 +54,11 @@ func (q *completionQueue) Latch(uint64, bool) {
 }
 
 // overdue reports whether an arm is answered by an entry that is there already.
-// The hardware tells by the consumer's index in the doorbell.
+// The hardware tells by the consumer's index in the doorbell. An entry that has
+// had its event gets no second: programs arm before they poll, and some take an
+// event with no entry behind it for an error.
 func (q *completionQueue) overdue(a arm) bool {
-	since := q.cqes.Next - q.from
+	since := min(q.cqes.Next-q.from, q.cqes.Next-q.announced)
 	switch {
 	case a.seen == cq.ArmAny && since > 0:
 		return true

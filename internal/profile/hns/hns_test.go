@@ -273,6 +273,7 @@ func TestArming(t *testing.T) {
 			r.store32(a.record.Addr, 1)
 			r.Poll()
 		}, 1, 0},
+		"armed again before the poll":     {func() { r.armCQ(a, 0, 0); r.Poll(); a.complete(entry); r.armCQ(a, 0, 0); r.Poll() }, 1, 0},
 		"an entry before the arm's index": {func() { a.complete(entry); r.armCQ(a, 1, 0); r.Poll() }, 0, 0},
 		"solicited passes over others":    {func() { a.complete(entry); r.armCQ(a, 0, 1); r.Poll(); a.complete(entry) }, 0, 0},
 		"solicited, seen late":            {func() { r.armCQ(a, 0, 1); a.complete(solicited); r.Poll() }, 1, 0},
