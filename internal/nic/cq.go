@@ -85,7 +85,7 @@ func (q *CQ) Entries() uint32 { return q.entries }
 func (q *CQ) Users() int { return len(q.users) }
 
 // Doorbell returns the queue's entry in the recovery table. A ring that is a
-// Latch rings it with values of its own, and calls ArmLate from Latch.
+// Latch rings it with values of its own, and keeps its own arming.
 func (q *CQ) Doorbell() *reset.Doorbell { return q.doorbell }
 
 const armBits = 2
@@ -95,9 +95,6 @@ func (q *CQ) Arm(a cq.Arm) {
 	q.arms++
 	q.doorbell.Ring(q.arms<<armBits | uint64(a))
 }
-
-// ArmLate asks for an event, for an arm that was found some time after it was made.
-func (q *CQ) ArmLate(a cq.Arm) { q.core.ArmLate(a) }
 
 // Publish shows the consumer entries that its ring added by itself, and raises
 // the event if the queue is armed.

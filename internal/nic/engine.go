@@ -79,6 +79,7 @@ func (f *Fabric) poll() (found bool) {
 		found = p.Poll() || found
 	}
 	if found {
+		f.tick() // the doorbell may be newer than the clock, and its timers must not run short
 		f.markActive()
 	}
 	return found
