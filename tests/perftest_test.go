@@ -29,3 +29,19 @@ func TestPerftest(t *testing.T) {
 		"atomic_lat":    "ib_atomic_lat -n 20 -A CMP_AND_SWAP",
 	}, perftest)
 }
+
+// Far more is posted at once than a socket buffer holds, yet little is sent twice.
+func TestSendersPaceThemselves(t *testing.T) {
+	t.Parallel()
+	const packets = 16 * 5 * (4 << 20) / 4096
+	for _, program := range []string{"ib_write_bw", "ib_read_bw"} {
+		t.Run(program, func(t *testing.T) {
+			p := harness.NewPair(t, harness.TwoDaemons, "rxe")
+			perftest(p, program+" -q 16 -n 5 -s 4194304")
+			const sent = "hw_counters/sent_pkts"
+			if n := max(portCounter(t, p.Client, sent), portCounter(t, p.Server, sent)); n < packets || n > 2*packets {
+				t.Errorf("%d packets of data took %d", packets, n)
+			}
+		})
+	}
+}

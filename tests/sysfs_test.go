@@ -20,22 +20,23 @@ func TestSysfsWithShellTools(t *testing.T) {
 	h.Run("ls", class+"/rxe0/device/net").OK().Contains(harness.MainInterface)
 }
 
+func portCounter(t *testing.T, e harness.Endpoint, name string) int {
+	n, err := strconv.Atoi(strings.TrimSpace(e.Run("cat", "/sys/class/infiniband/"+e.Device+"/ports/1/"+name).OK().Stdout))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
 func TestSysfsCountersAreFresh(t *testing.T) {
 	t.Parallel()
 	p := harness.NewPair(t, harness.TwoDevices, "rxe")
-	counter := func(name string) int {
-		n, err := strconv.Atoi(strings.TrimSpace(p.Client.Run("cat", "/sys/class/infiniband/rxe1/ports/1/"+name).OK().Stdout))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return n
-	}
-	if n := counter("hw_counters/sent_pkts"); n != 0 {
+	if n := portCounter(t, p.Client, "hw_counters/sent_pkts"); n != 0 {
 		t.Errorf("an unused device has sent %d packets", n)
 	}
 	pingpong(p, "ibv_ud_pingpong -g 1 -e")
 	for _, name := range []string{"hw_counters/sent_pkts", "hw_counters/rcvd_pkts", "counters/port_xmit_packets"} {
-		if n := counter(name); n != 30 {
+		if n := portCounter(t, p.Client, name); n != 30 {
 			t.Errorf("%s is %d after 30 datagrams each way", name, n)
 		}
 	}
