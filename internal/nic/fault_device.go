@@ -8,6 +8,9 @@ import (
 	"gsiw/verbs"
 )
 
+// maxEffects bounds the overlapping effects of a rule that keeps firing.
+const maxEffects = 1024
+
 // actOnSelected carries out a device action whose time has come, once on each
 // thing that it selects, and reports whether there was any.
 func (s *faultState) actOnSelected(a *fault.Active) (acted bool) {
@@ -48,6 +51,9 @@ func isPortEvent(e verbs.Event) bool {
 // act carries out a device action on a port, its device, or a QP on it. It
 // reports false if there was nothing to act on.
 func (s *faultState) act(a *fault.Active, p *Port, q *QP) bool {
+	if len(s.effects[a.ID]) >= maxEffects {
+		return false
+	}
 	d := p.dev
 	switch a.Action {
 	case fault.Reset, fault.Remove:
