@@ -10,7 +10,7 @@ import (
 
 var cmProfiles = []string{"rxe", "siw"}
 
-// listenFirst returns what to put before both commands of perftest -R.
+// listenFirst returns what to put before both commands of perftest -R or qperf.
 func listenFirst(t *testing.T) string {
 	return "env LD_PRELOAD=" + harness.C(t, "listen_first", "-shared", "-fPIC", "-ldl") + " "
 }

@@ -160,8 +160,9 @@ func fio(clientFlags, serverFlags string) func(*testing.T, *harness.Pair) {
 // qperf connects by rdma_cm, since it knows no GIDs. It polls, since it hangs if
 // its alarm interrupts ibv_req_notify_cq: see docs/compatibility.md.
 func qperf(length string, tests ...string) func(*testing.T, *harness.Pair) {
-	return func(_ *testing.T, p *harness.Pair) {
-		_, client := p.Talk("qperf", "qperf {server} -cm1 -cp1 -to 30 "+length+" "+strings.Join(tests, " ")+" quit")
+	return func(t *testing.T, p *harness.Pair) {
+		qperf := listenFirst(t) + "qperf"
+		_, client := p.Talk(qperf, qperf+" {server} -cm1 -cp1 -to 30 "+length+" "+strings.Join(tests, " ")+" quit")
 		for _, test := range tests {
 			client.Matches(`^` + test + `:\n +(bw|latency|msg_rate) += +\d`)
 		}

@@ -1,8 +1,9 @@
 /*
  * Preloaded into both sides of perftest -R, which has a race: its client makes
  * the second connection without waiting for the server's second listener, and
- * crashes if that is rejected. Here each connect waits for a listen, by way of
- * a file in the directory that the two share.
+ * crashes if that is rejected. qperf's server likewise announces its port before
+ * it listens. Here each of the first two connects waits for a listen, by way of a
+ * file in the directory that the two share.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
