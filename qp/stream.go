@@ -87,7 +87,7 @@ func (q *QP) Disconnected(status verbs.Status, f *verbs.Failure) {
 func (q *QP) Terminating() bool { return q.stream != nil && q.stream.terminate != nil }
 
 // Sent tells the QP that TCP has taken the frames that end n more requests,
-// which completes them (RFC 5040, 5.5).
+// which completes them (RFC 5040, 5.5; RFC 5041, 5.4).
 func (q *QP) Sent(n int) {
 	if q.stream != nil && q.sending() {
 		q.stream.handed += n

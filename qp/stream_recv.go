@@ -69,7 +69,7 @@ func (q *QP) terminateFor(r *refusal, culprit *iwarp.Segment) {
 	q.failResponder(r)
 }
 
-// terminateCause follows RFC 5040, 7.2 and RFC 5041, 7.2.
+// terminateCause follows RFC 5040, 4.8 and RFC 5041, 7.2.
 func terminateCause(r *refusal, culprit *iwarp.Segment) iwarp.Cause {
 	tagged := culprit != nil && culprit.Opcode.Tagged()
 	switch {
@@ -91,8 +91,8 @@ func terminateCause(r *refusal, culprit *iwarp.Segment) iwarp.Cause {
 		return pick(tagged, iwarp.DDPBounds, iwarp.RDMAPBounds)
 	case verbs.CausePD:
 		return pick(tagged, iwarp.DDPForeignSTag, iwarp.RDMAPForeignSTag)
-	case verbs.CauseRights:
-		return iwarp.RDMAPAccessRights
+	case verbs.CauseRights: // DDP checks a write, and has no code for rights
+		return pick(tagged, iwarp.DDPInvalidSTag, iwarp.RDMAPAccessRights)
 	}
 	return iwarp.RDMAPProtectionUnknown
 }
@@ -230,7 +230,7 @@ func (q *QP) receiveStreamAnswered(seg *iwarp.Segment) (refused *refusal) {
 		a.response = response{kind: readResponse, key: seg.STag, addr: seg.TO, length: int(seg.ReadSize)}
 		refused = q.readForPeer(&a.response, nil)
 	default:
-		a.kind = atomicResponse
+		a.response = response{kind: atomicResponse, addr: seg.TO}
 		a.original, refused = q.atomic(seg.STag, seg.TO, seg.Apply)
 	}
 	if refused == nil {
@@ -303,7 +303,8 @@ func (q *QP) receiveTerminate(seg *iwarp.Segment) {
 	q.stream.sentMSN[iwarp.TerminateQueue]++ // never answer it with another
 	f := failure(verbs.CauseNone, "the peer terminated the connection: %v", seg.Cause)
 	culprit, quoted := seg.Culprit()
-	ours := seg.Cause.Layer() == 0 && seg.Cause != iwarp.RDMAPCatastrophic && (!quoted || !culprit.Opcode.Tagged() && culprit.Opcode.Queue() == iwarp.RequestQueue)
+	// Type 0 is a fault of the peer's own, whatever the code (RFC 5040, 4.8).
+	ours := seg.Cause.Layer() == 0 && seg.Cause.Type() != 0 && (!quoted || !culprit.Opcode.Tagged() && culprit.Opcode.Queue() == iwarp.RequestQueue)
 	switch {
 	case ours && q.sq.cursor > 0 && answeredOps.Has(q.sq.at(0).Opcode):
 		q.failSend(pick(seg.Cause.IsProtection(), verbs.RemAccessErr, verbs.RemInvReqErr), f)

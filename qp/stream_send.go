@@ -62,24 +62,34 @@ func (q *QP) frameRTR() {
 func (q *QP) frameAnswers() (more bool) {
 	s, b := q.stream, q.cfg.Batch
 	var refused *refusal
+	var at seq // the segment of the answer
 	sent := 0
 	for refused == nil && sent < len(s.answers) && b.frameRoom() {
 		a := &s.answers[sent]
-		b.mark(sent, 0)
+		at = seq((a.addr - a.request.TO) / segmentSize)
+		b.mark(sent, at)
 		if refused = q.frameAnswer(a); refused == nil && a.length == 0 {
 			sent++
 		}
 	}
 	if p, f := b.gather(); f != nil {
-		refused, sent = denied(f), p.index
+		refused, sent, at = denied(f), p.index, p.seq
 	}
 	b.cutFrames(len(b.Frames))
 	if refused != nil {
-		q.terminateFor(refused, &s.answers[sent].request)
+		q.terminateFor(refused, s.answers[sent].remainder(at))
 		return false
 	}
 	s.answers = s.answers[:copy(s.answers, s.answers[sent:])]
 	return len(s.answers) > 0
+}
+
+// remainder returns what is left of a read request once n segments have
+// answered it, which is what a Terminate quotes (RFC 5040, 4.8).
+func (a *streamAnswer) remainder(n seq) *iwarp.Segment {
+	r, done := a.request, uint64(n)*segmentSize
+	r.TO, r.SinkTO, r.ReadSize = r.TO+done, r.SinkTO+done, r.ReadSize-uint32(done)
+	return &r
 }
 
 func (q *QP) frameAnswer(a *streamAnswer) *refusal {

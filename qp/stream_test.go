@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"gsiw/internal/local"
+	"gsiw/mr"
 	"gsiw/qp"
 	"gsiw/verbs"
 	"gsiw/wire/iwarp"
@@ -114,6 +116,50 @@ func TestTerminateFailsTheRead(t *testing.T) {
 	f.ReceiveStream(terminate.Append(nil, true), true)
 	f.expectFrames()
 	f.expect("1:REM_ACCESS_ERR 2:WR_FLUSH_ERR")
+}
+
+func TestPeersOwnFaultBlamesNoRead(t *testing.T) {
+	const anyCode = 0x5a
+	f := connected(t, qp.StreamParams{})
+	f.post(1, verbs.Read, 0, 1)
+	f.expectFrames(iwarp.ReadRequest)
+	terminate := iwarp.NewTerminate(iwarp.RDMAPCatastrophic|anyCode, nil)
+	f.ReceiveStream(terminate.Append(nil, true), true)
+	f.expectFrames()
+	f.expect("1:WR_FLUSH_ERR QP_FATAL")
+}
+
+// readable registers length bytes for remote reads alone, and maps the first of them.
+func (f *fixture) readable(length, mapped int) verbs.Key {
+	memory := &local.Memory{Bytes: make([]byte, mapped)}
+	region, err := f.pd.Register(mr.Layout{Memory: memory, Length: uint64(length), Access: verbs.RemoteRead})
+	f.check(err)
+	return region.Key()
+}
+
+func TestWriteWithoutRightsIsAnErrorOfDDP(t *testing.T) {
+	f := connected(t, qp.StreamParams{})
+	write := iwarp.Segment{Opcode: iwarp.Write, Last: true, STag: f.readable(1, 1), Payload: []byte{1}}
+	f.ReceiveStream(write.Append(nil, true), true)
+	if got := f.expectFrames(iwarp.Terminate).Cause; got != iwarp.DDPInvalidSTag {
+		t.Errorf("terminated for %v", got)
+	}
+	f.expect("QP_ACCESS_ERR")
+}
+
+func TestTerminateQuotesWhatIsLeftOfARead(t *testing.T) {
+	const segment, from, sink = 32 << 10, 8, 0x1000
+	f := connected(t, qp.StreamParams{})
+	read := iwarp.Segment{
+		Opcode: iwarp.ReadRequest, Last: true, MSN: 1,
+		STag: f.readable(4*segment, segment+100), TO: from, SinkTO: sink, ReadSize: 3 * segment,
+	}
+	f.ReceiveStream(read.Append(nil, true), true)
+	got := f.expectFrames(iwarp.ReadResponse, iwarp.Terminate)
+	read.TO, read.SinkTO, read.ReadSize = from+segment, sink+segment, 2*segment
+	if want := iwarp.NewTerminate(got.Cause, &read); !bytes.Equal(got.Payload, want.Payload) {
+		t.Errorf("quoted %x, want %x", got.Payload, want.Payload)
+	}
 }
 
 func TestReadyToReceiveIsOfTheAgreedKind(t *testing.T) {

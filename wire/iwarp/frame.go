@@ -6,7 +6,7 @@ import (
 )
 
 // Frame is the MPA request or reply that starts each direction of a stream
-// (RFC 5044, 7.1).
+// (RFC 5044, 7.1.1).
 type Frame struct {
 	Reply    bool
 	Revision uint8
@@ -14,7 +14,7 @@ type Frame struct {
 	CRC      bool // the sender wants CRCs; they are used if either side does
 	Reject   bool
 
-	// Enhanced, in revision 2, says that the next fields are present (RFC 6581, 9).
+	// Enhanced, in revision 2, says that the next fields are present (RFC 6581, 6 and 9).
 	Enhanced   bool
 	IRD, ORD   uint16
 	PeerToPeer bool

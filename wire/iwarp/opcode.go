@@ -85,7 +85,7 @@ func (o Opcode) String() string {
 // AtomicOp is the operation of an atomic request.
 type AtomicOp uint8
 
-// The atomic operations (RFC 7306, 5.1).
+// The atomic operations (RFC 7306, 5.2.1).
 const (
 	FetchAdd    AtomicOp = 0
 	CompareSwap AtomicOp = 2

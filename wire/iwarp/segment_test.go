@@ -229,6 +229,15 @@ func TestBadSegments(t *testing.T) {
 	}
 }
 
+func TestOnlyRDMAPQuotesItsHeader(t *testing.T) {
+	for cause, want := range map[Cause]int{RDMAPBounds: UntaggedLen + ReadRequestLen, DDPInvalidMSN: UntaggedLen} {
+		s := NewTerminate(cause, &Segment{Opcode: ReadRequest})
+		if got := len(s.Payload) - lengthLen; got != want || (s.Quoted&QuotedRDMAP != 0) != (want > UntaggedLen) {
+			t.Errorf("%v quotes %d bytes with bits %#x, want %d", cause, got, s.Quoted, want)
+		}
+	}
+}
+
 func TestApply(t *testing.T) {
 	const all = ^uint64(0)
 	for _, c := range []struct {

@@ -153,7 +153,8 @@ func (h *TerminateHeader) Fields() (Cause, Quoted) {
 }
 
 // NewTerminate returns the Terminate for a cause. It quotes the headers of the
-// segment at fault, unless that is nil.
+// segment at fault, unless that is nil. Only an error of RDMAP's in a read
+// request quotes more than the DDP header (RFC 5040, 4.8 and 7.1).
 func NewTerminate(cause Cause, culprit *Segment) Segment {
 	s := Segment{Opcode: Terminate, Last: true, MSN: 1, Cause: cause}
 	if culprit == nil {
@@ -161,7 +162,7 @@ func NewTerminate(cause Cause, culprit *Segment) Segment {
 	}
 	s.Quoted = QuotedLength | QuotedDDP
 	s.Payload = culprit.appendHeaders(be.AppendUint16(nil, uint16(culprit.Opcode.HeaderLen()+len(culprit.Payload))))
-	if culprit.Opcode == ReadRequest {
+	if culprit.Opcode == ReadRequest && cause.Layer() == 0 {
 		s.Quoted |= QuotedRDMAP
 	} else {
 		s.Payload = s.Payload[:lengthLen+(*Control)(s.Payload[lengthLen:]).ddpLen()]
