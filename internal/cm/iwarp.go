@@ -114,6 +114,13 @@ func (c *iwarpConn) fail(e Event) {
 	c.id.raise(e)
 }
 
+// terminate fails a connection that the peer has accepted, and tells it why (RFC 6581, 9.3).
+func (c *iwarpConn) terminate(cause iwarp.Cause, e Event) {
+	seg := iwarp.NewTerminate(cause, nil)
+	c.stream.Write(seg.Append(nil, true), fault.OpTerminate)
+	c.fail(e)
+}
+
 // Connected sends the request.
 func (c *iwarpConn) Connected() {
 	if c.stage == awaitingReply {
@@ -156,11 +163,14 @@ func (c *iwarpConn) onReply(early []byte) {
 	case rep.Reject:
 		e := failure(Rejected, syscall.ECONNRESET, "%v rejected the connection", peer)
 		e.Private = rep.PrivateData
+		if rep.Enhanced { // the depths may be the reason (RFC 6581, 9.1)
+			e.ResponderResources, e.InitiatorDepth = peerDepths(rep, readLimit(c.id.route.Device))
+		}
 		c.fail(e)
 	case rep.Markers:
 		c.fail(failure(Rejected, syscall.ECONNREFUSED, "%v wants MPA markers, which this device does not send", peer))
 	case c.id.route.Device.QP(c.asked.QPN) != c.qp:
-		c.fail(failure(ConnectError, syscall.EINVAL, "QP %d was destroyed while it was connecting", c.asked.QPN))
+		c.terminate(iwarp.MPACatastrophic, failure(ConnectError, syscall.EINVAL, "QP %d was destroyed while it was connecting", c.asked.QPN))
 	default:
 		c.complete(early)
 	}
@@ -169,14 +179,12 @@ func (c *iwarpConn) onReply(early []byte) {
 func (c *iwarpConn) complete(early []byte) {
 	t, err := mpaAgree(c.asked, &c.frame, readLimit(c.id.route.Device))
 	if cause, ok := errors.AsType[iwarp.Cause](err); ok {
-		terminate := iwarp.NewTerminate(cause, nil)
-		c.stream.Write(terminate.Append(nil, true), fault.OpTerminate)
-		c.fail(failure(ConnectError, syscall.EPROTO, "the MPA reply of %v cannot be met: %v", c.stream.Remote(), cause))
+		c.terminate(cause, failure(ConnectError, syscall.EPROTO, "the MPA reply of %v cannot be met: %v", c.stream.Remote(), cause))
 		return
 	}
 	t.Initiator = true
 	if err := c.attach(c.qp, t, early, c.frame.PrivateData); err != nil {
-		c.fail(failure(ConnectError, syscall.EINVAL, "%v", err))
+		c.terminate(iwarp.MPACatastrophic, failure(ConnectError, syscall.EINVAL, "%v", err))
 	}
 }
 

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"syscall"
@@ -13,21 +14,66 @@ import (
 	"gsiw/wire/iwarp"
 )
 
-// rawPeer is the client end of a stream with no connection manager behind it.
+// rawPeer is one end of a stream with no connection manager behind it.
 type rawPeer struct {
 	*nic.Stream
+	got    []byte
 	closed bool
 }
 
-func (*rawPeer) Connected()     {}
-func (*rawPeer) Data([]byte)    {}
-func (p *rawPeer) Closed(error) { p.closed = true }
+func (*rawPeer) Connected()      {}
+func (p *rawPeer) Data(b []byte) { p.got = append(p.got, b...) }
+func (p *rawPeer) Closed(error)  { p.closed = true }
 
 func (r *rig) dialRaw() *rawPeer {
 	p := new(rawPeer)
 	p.Stream = r.Devices()[0].Ports()[0].Dial(clientAddr, serverAddr, p)
 	r.Advance(0)
 	return p
+}
+
+// serveRaw has a client send its request to a rawPeer, in place of the listener.
+func (r *rig) serveRaw() (client *party, q *nic.QP, server *rawPeer) {
+	r.listener.Destroy()
+	server = new(rawPeer)
+	_, err := r.Devices()[1].Listen(serverAddr, func(s *nic.Stream) nic.StreamHandler {
+		server.Stream = s
+		return server
+	})
+	r.ok(err)
+	client = r.resolve()
+	params := r.params(client.ID)
+	r.ok(client.Connect(params))
+	r.Advance(0)
+	server.got = nil
+	return client, client.route.Device.QP(params.QPN), server
+}
+
+func TestRejectGivesThePeersDepths(t *testing.T) {
+	client, _, server := newRig(t, verbs.IWARP, mad.SpaceTCP).serveRaw()
+	server.Write((&iwarp.Frame{Reply: true, Reject: true, Revision: 2, Enhanced: true, IRD: 2, ORD: 3}).Append(nil), 0)
+	if e := client.sees(0, Rejected); e.ResponderResources != 3 || e.InitiatorDepth != 2 {
+		t.Errorf("the event has %+v", e.Params)
+	}
+}
+
+func TestLocalErrorAfterTheReplyTerminates(t *testing.T) {
+	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
+	client, q, server := r.serveRaw()
+	r.ok(q.Destroy())
+	server.Write((&iwarp.Frame{Reply: true, Revision: 2, Enhanced: true}).Append(nil), 0)
+	client.sees(0, ConnectError)
+	if want := iwarp.NewTerminate(iwarp.MPACatastrophic, nil); !bytes.Equal(server.got, want.Append(nil, true)) || !server.closed {
+		t.Errorf("the peer got %x; closed %v", server.got, server.closed)
+	}
+}
+
+func TestRefusalKeepsTheRequestsMode(t *testing.T) {
+	req := mpaRequest(Params{})
+	req.ORD = iwarp.MaxReadDepth
+	if rep := mpaRefusal(&req, nil); !rep.PeerToPeer || rep.RTR != iwarp.RTRWrite || rep.IRD != iwarp.MaxReadDepth || rep.ORD != 0 {
+		t.Errorf("refused with %+v", rep)
+	}
 }
 
 func TestStalledStreamsKeepNobodyOut(t *testing.T) {

@@ -1,6 +1,8 @@
 package cm
 
 import (
+	"cmp"
+
 	"gsiw/qp"
 	"gsiw/wire/iwarp"
 )
@@ -27,11 +29,12 @@ func mpaRequest(p Params) iwarp.Frame {
 	return req
 }
 
-// mpaRefusal rejects req in its own revision.
+// mpaRefusal rejects req in its own revision and mode (RFC 6581, 9.2).
 func mpaRefusal(req *iwarp.Frame, private []byte) iwarp.Frame {
 	return iwarp.Frame{
 		Reply: true, Reject: true, Revision: min(max(req.Revision, 1), mpaRevision), CRC: true,
-		Enhanced: req.Enhanced, PrivateData: private,
+		Enhanced: req.Enhanced, PeerToPeer: req.PeerToPeer, RTR: replyRTR(req),
+		IRD: replyDepth(0, req.ORD), ORD: replyDepth(0, req.IRD), PrivateData: private,
 	}
 }
 
@@ -60,14 +63,8 @@ func settle(p Params, peer *iwarp.Frame, limit uint8) qp.StreamParams {
 // mpaReply accepts req.
 func mpaReply(req *iwarp.Frame, p Params, limit uint8) (iwarp.Frame, qp.StreamParams) {
 	t := settle(p, req, limit)
-	if req.PeerToPeer {
-		// If nothing is offered, the reply names a kind that would do (RFC 6581, 9.2).
-		if t.RTR = chooseRTR(req.RTR); t.RTR == 0 {
-			t.RTR = iwarp.RTRWrite
-		}
-		if t.RTR == iwarp.RTRRead {
-			t.IRD = max(t.IRD, 1)
-		}
+	if t.RTR = replyRTR(req); t.RTR == iwarp.RTRRead {
+		t.IRD = max(t.IRD, 1)
 	}
 	return iwarp.Frame{
 		Reply: true, Revision: req.Revision, CRC: true, Enhanced: req.Enhanced, PeerToPeer: req.PeerToPeer,
@@ -81,6 +78,14 @@ func replyDepth(ours int, theirs uint16) uint16 {
 		return theirs
 	}
 	return uint16(ours)
+}
+
+// replyRTR names a kind that would do, even if none is offered (RFC 6581, 9.2).
+func replyRTR(req *iwarp.Frame) iwarp.RTR {
+	if !req.PeerToPeer {
+		return 0
+	}
+	return cmp.Or(chooseRTR(req.RTR), iwarp.RTRWrite)
 }
 
 func chooseRTR(offered iwarp.RTR) iwarp.RTR {
