@@ -18,6 +18,8 @@ type call struct {
 	file    *openFile        // that the call is on, if any
 	undo    func()
 	once    bool // the call has had an effect that must not be repeated
+	// borrowedCPU says that this call woke the worker. See respond.
+	borrowedCPU bool
 
 	buffer  []byte
 	segment [1]verbs.Segment
@@ -63,7 +65,7 @@ func (c *call) answer(r result) {
 		if r.action == actionPass {
 			resp.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 		}
-		if !c.listener.send(resp) && c.undo != nil && c.file != nil && c.file.use() {
+		if !c.respond(resp) && c.undo != nil && c.file != nil && c.file.use() {
 			c.undo()
 			c.file.done()
 		}

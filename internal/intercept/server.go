@@ -1,6 +1,7 @@
 package intercept
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +14,12 @@ import (
 const (
 	// stallTime is how long one call may keep the others waiting, give or take
 	// as much again, before another worker is started.
-	stallTime  = 2 * time.Millisecond
+	stallTime  = 10 * time.Millisecond
 	maxWorkers = 64
+
+	// yieldTime is below the 10 ms after which Go preempts a goroutine. Its monitor
+	// thread would then wake every 20 µs for a while, and upset the hand-off.
+	yieldTime = 5 * time.Millisecond
 )
 
 // server answers the trapped calls of one process tree.
@@ -27,6 +32,7 @@ type server struct {
 	log      *zap.Logger
 	handlers map[int32]func(*call) result
 	settles  bool // see listener.settle
+	handsOff bool // see listener.wakeOnSameCPU
 
 	overlay   overlay
 	processes processTable
@@ -53,6 +59,7 @@ func newServer(l listener, kernel uapi.Kernel, opts Options) (*server, error) {
 	}
 	s := &server{
 		listener: l, kernel: kernel, log: opts.Log, settles: dropsResponses(),
+		handsOff: l.wakeOnSameCPU(true),
 		handlers: map[int32]func(*call) result{},
 		overlay:  overlay, files: files,
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
@@ -79,6 +86,8 @@ func (s *server) close() {
 func (s *server) work() {
 	defer s.workers.Add(-1)
 	c := &call{server: s}
+	var sleeps sleepCount
+	yielded := time.Now()
 	for s.receiving.CompareAndSwap(0, 1) {
 		if !s.listener.receive(&c.notification) {
 			return // still counted as receiving, so that none follows
@@ -88,7 +97,12 @@ func (s *server) work() {
 		if s.dozing.Load() && s.dozing.CompareAndSwap(true, false) {
 			s.wake <- struct{}{}
 		}
+		c.borrowedCPU = s.handsOff && sleeps.update()
 		c.answer(s.handlers[c.nr](c))
+		if time.Since(yielded) > yieldTime {
+			runtime.Gosched()
+			yielded = time.Now()
+		}
 	}
 }
 
