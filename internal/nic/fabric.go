@@ -2,8 +2,8 @@
 // ports and addresses, events, faults, and the loop that moves packets.
 //
 // The devices of a Fabric are linked in memory and share one lock. Everything
-// here but New, Lock and Close is called with that lock held, and so is every
-// callback. A callback must not change or destroy objects: it uses Defer.
+// here but New, Lock, Post and Close is called with that lock held, and so is
+// every callback. A callback must not change or destroy objects: it uses Defer.
 package nic
 
 import (
@@ -63,6 +63,7 @@ type Fabric struct {
 	qpOrder    int
 	lastStream uint64
 
+	inbox    inbox
 	batch    *qp.Batch
 	ready    fifo[*QP]
 	urgent   fifo[*QP] // they have just received, and so owe an answer
@@ -104,6 +105,7 @@ func (f *Fabric) Lock() {
 		f.waiting.Add(-1)
 	}
 	f.tick()
+	f.inbox.run()
 }
 
 // Unlock runs the engine for a bounded while, leaves the rest to the fabric's
@@ -127,6 +129,7 @@ func (f *Fabric) Close() {
 	}
 	f.Unlock()
 	if f.loop != nil {
+		f.inbox.close()
 		f.loop.stop()
 	}
 }

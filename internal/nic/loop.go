@@ -12,7 +12,7 @@ import (
 
 // With pollers the loop naps for a share of the time that it has been idle.
 const (
-	minNap   = 40 * time.Microsecond
+	minNap   = 40 * time.Microsecond // with less, the loop uses up its share of a core and must wait for a tick
 	maxNap   = 20 * time.Millisecond // a wake-up with cold caches can cost 100 µs
 	napShare = 32
 
@@ -51,10 +51,13 @@ func (l *loop) run() {
 			return
 		}
 		l.sleepEnd = 0
-		f.poll()
+		found := f.poll()
 		f.run()
 		f.tick()
 		end := l.nextWake()
+		if found {
+			end = f.now // a program on another core may have answered already
+		}
 		if end <= f.now && f.waiting.Load() > 0 {
 			end = never // the waiter goes first, and wakes us if work is left
 		}
@@ -91,6 +94,11 @@ func (l *loop) review() {
 
 func (l *loop) wake() {
 	l.sleepEnd = 0
+	l.signal()
+}
+
+// signal ends the loop's present or next sleep. It needs no lock.
+func (l *loop) signal() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _ = unix.Write(l.wakeFD, one[:]) // fails only if a wake-up is pending

@@ -12,7 +12,7 @@ const (
 	packetCost = 9 << 10
 	// The bounds of a pacer's limit, in packets.
 	minInFlight = 32
-	maxInFlight = 256
+	maxInFlight = 1024
 	// pacerPatience is how long QPs wait behind packets that get no answer.
 	pacerPatience = 20 * time.Millisecond
 )

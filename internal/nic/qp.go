@@ -45,6 +45,7 @@ type QP struct {
 
 	// Scheduling.
 	ready, urgent bool // which of the engine's queues it is in
+	bulk          bool // the last request to succeed was large
 	watchPeriod   time.Duration
 	destroyed     bool
 	timer         *Timer

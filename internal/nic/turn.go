@@ -147,6 +147,8 @@ func (q qpHost) Completed(c *verbs.Completion) {
 		stats.Succeeded++
 		if c.Recv {
 			stats.Received++
+		} else {
+			q.bulk = c.Length >= bulkSize
 		}
 	case c.Failure == nil:
 		stats.Flushed++

@@ -137,7 +137,7 @@ func TestManyQPs(t *testing.T) {
 		alone := &peer{"one QP", perftest(harness.OneDevice, profile, "ib_write_bw", bandwidth)}
 		rows = append(rows, row{
 			name: "1000_busy/" + profile, unit: "GB/s", peer: alone, target: atLeast(0.7),
-			trial: perftest(harness.OneDevice, profile, "ib_write_bw -q 1000 -n 10", bandwidth),
+			trial: perftest(harness.OneDevice, profile, "ib_write_bw -q 1000 -n 30", bandwidth),
 		}, row{
 			name: "10000_idle/" + profile, unit: "GB/s", peer: alone, target: atLeast(0.7),
 			trial: func(t *testing.T) figures {

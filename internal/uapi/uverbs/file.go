@@ -28,6 +28,8 @@ type File struct {
 	lastHandle handle
 	claimed    uint32 // objects that are queue memory, which the engine does not count
 
+	streams streams
+
 	channels map[uapi.FileID]*eventQueue
 	// Every asynchronous queue gets the device's events, and the first one those of objects.
 	asyncQueues map[uapi.FileID]*eventQueue
@@ -64,6 +66,7 @@ func (f *File) closeContext() {
 	if f.ctx == nil {
 		return
 	}
+	f.streams.clear()
 	if p, ok := f.driver.(nic.Poller); ok {
 		f.dev.Fabric().RemovePoller(p)
 	}
@@ -130,6 +133,7 @@ func lookup[T uobject](c *call, h handle) (T, error) {
 func destroy[T uobject](c *call, h handle) (T, error) {
 	o, err := lookup[T](c, h)
 	if err == nil {
+		c.streams.clear()
 		err = o.Destroy()
 	}
 	if err == nil {

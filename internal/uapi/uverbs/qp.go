@@ -132,6 +132,7 @@ func (c *call) modifyQP(req *modifyQPReq) (none, error) {
 	if port := q.Query().Port; mask&verbs.AttrAddr != 0 && q.State() == verbs.StateInit && attr.Addr.Port != port {
 		return none{}, verbs.Errorf(unix.EINVAL, "ah_attr.port_num is %d, but the QP is on port %d", attr.Addr.Port, port)
 	}
+	c.streams.clear()
 	apply := func() error { return q.Modify(&attr, mask) }
 	if m, ok := q.rings.(profile.Modifier); ok {
 		return none{}, m.Modify(&c.private, &attr, &mask, apply)
@@ -179,6 +180,9 @@ func (c *call) postSend() error {
 		return verbs.Errorf(errno, "QP %d is in %v, and cannot take send requests before RTS", q.Num(), state)
 	}
 	q.SQDoorbell().Ring(r.DoorbellValue())
+	if q.Streaming() {
+		c.streams.add(req.QP, q, r)
+	}
 	return nil
 }
 
