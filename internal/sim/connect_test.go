@@ -147,11 +147,18 @@ func (w *world) disconnect() {
 			w.check(s.id.Disconnect())
 		}
 	}
-	w.fabric.Advance(time.Hour)
+	deadline := w.fabric.Now() + time.Hour
+	w.fabric.Advance(time.Minute)
 	for _, s := range w.sides {
-		if s.events[cm.Disconnected]+s.events[cm.DeviceRemoval] == 0 {
-			w.failf("%v saw only %v", s.end, s.events)
+		// Virtual time is not free, as QPs in error are looked at by the clock.
+		for s.events[cm.Disconnected]+s.events[cm.DeviceRemoval] == 0 {
+			if w.fabric.Now() > deadline {
+				w.failf("%v saw only %v", s.end, s.events)
+			}
+			w.fabric.Advance(time.Minute)
 		}
+	}
+	for _, s := range w.sides {
 		s.id.Destroy()
 	}
 }
