@@ -13,7 +13,7 @@ import (
 // With pollers the loop naps for a share of the time that it has been idle.
 const (
 	minNap   = 40 * time.Microsecond // with less, the loop uses up its share of a core and must wait for a tick
-	maxNap   = 20 * time.Millisecond // a wake-up with cold caches can cost 100 µs
+	maxNap   = 50 * time.Millisecond // a wake-up with cold caches can cost 300 µs
 	napShare = 32
 
 	never = time.Duration(math.MaxInt64)
