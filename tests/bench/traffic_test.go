@@ -103,7 +103,11 @@ func TestLatency(t *testing.T) {
 	tcp := qperf("tcp_lat", 64, 1e3)
 	var rows []row
 	for _, profile := range profileNames() {
-		r := row{name: "send_lat/" + profile, unit: "µs", peer: tcp, target: atMost(4), trial: perftest(harness.OneDevice, profile, sendLat, latency)}
+		command := sendLat
+		if profile == "irdma" {
+			command += " -I 101" // perftest's default is more inline data than the provider allows
+		}
+		r := row{name: "send_lat/" + profile, unit: "µs", peer: tcp, target: atMost(4), trial: perftest(harness.OneDevice, profile, command, latency)}
 		if trapped(profile) {
 			r.target, r.tail = atMost(1.25), atMost(10)
 		}
