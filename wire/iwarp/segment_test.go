@@ -287,7 +287,6 @@ func FuzzDeframer(f *testing.F) {
 				s.Culprit()
 				var back Segment
 				err := back.Decode(ulpduOf(s.Append(nil, false)))
-				back.Swapped = s.Swapped // reserved bits, which are not kept, can decide it
 				if err != nil || !reflect.DeepEqual(back, s) {
 					t.Errorf("%+v came back as %+v, %v", s, back, err)
 				}

@@ -132,10 +132,10 @@ type TerminateHeader [TerminateLen]byte
 // little-endian machine, which fills each byte from its low bit up. Where both
 // readings make sense, the RFC's wins.
 func (h *TerminateHeader) Swapped() bool {
-	if quoted := Quoted(h[2]) & quotedMask; quoted != 0 || h[2] != 0 {
-		return quoted == 0 && Quoted(bits.Reverse8(h[2]))&quotedMask != 0
-	}
 	other := h.swap()
+	if quoted := Quoted(h[2]) & quotedMask; quoted != 0 || Quoted(other[2])&quotedMask != 0 {
+		return quoted == 0
+	}
 	return causes[Cause(be.Uint16(h[:]))] == "" && causes[Cause(be.Uint16(other[:]))] != ""
 }
 
