@@ -45,6 +45,8 @@ type fileTable struct {
 	pipes  map[int]*openFile // by own
 	arenas map[int]*openFile // by own
 
+	parked parkedSet
+
 	reapMu  sync.Mutex // held from hearing of a pipe's end until its release
 	epoll   *os.File   // of the pipes
 	epollFD int
@@ -60,7 +62,8 @@ func newFileTable() (*fileTable, error) {
 	}
 	t := &fileTable{
 		byID: map[uapi.FileID]*openFile{}, pipes: map[int]*openFile{}, arenas: map[int]*openFile{},
-		epoll: os.NewFile(uintptr(fd), "epoll"), epollFD: fd,
+		parked: parkedSet{writes: map[*parkedWrite]struct{}{}},
+		epoll:  os.NewFile(uintptr(fd), "epoll"), epollFD: fd,
 	}
 	go func() {
 		for awaitReadable(t.epoll) {
@@ -214,6 +217,7 @@ func (t *fileTable) reap() {
 
 // reapPipes is the part of reap whose cost does not grow with the table.
 func (t *fileTable) reapPipes() {
+	t.parked.dropDead()
 	t.reapMu.Lock()
 	defer t.reapMu.Unlock()
 	var event [1]unix.EpollEvent

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,25 +34,66 @@ type parkedWrite struct {
 	stat  *os.File // /proc/TID/task/TID/stat
 }
 
+// parkedSet holds the writes whose ready is open.
+type parkedSet struct {
+	mu     sync.Mutex
+	writes map[*parkedWrite]struct{}
+}
+
+// add opens w.ready, unless the caller is gone and dropDead may have passed.
+func (s *parkedSet) add(w *parkedWrite) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !w.listener.waiting(w.id) {
+		return unix.ESRCH
+	}
+	fd, err := w.file.describe(unix.O_NONBLOCK)
+	if err != nil {
+		return err
+	}
+	w.ready = os.NewFile(uintptr(fd), "readiness")
+	s.writes[w] = struct{}{}
+	return nil
+}
+
+// remove returns once w.ready has been closed, by this call or by dropDead.
+func (s *parkedSet) remove(w *parkedWrite) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = w.ready.Close()
+	delete(s.writes, w)
+}
+
+// dropDead lets go of the files of callers that were killed while they waited.
+func (s *parkedSet) dropDead() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for w := range s.writes {
+		if !w.listener.waiting(w.id) {
+			_ = w.ready.Close()
+			delete(s.writes, w)
+		}
+	}
+}
+
 // park answers a write later, from a goroutine of its own.
 func (c *call) park(data []byte) result {
 	stat, err := os.Open(fmt.Sprintf("/proc/%d/task/%[1]d/stat", c.thread()))
 	if err != nil {
 		return status(err)
 	}
-	fd, err := c.file.describe(unix.O_NONBLOCK)
-	if err != nil {
-		_ = stat.Close()
-		return status(err)
-	}
 	w := &parkedWrite{
 		call: call{server: c.server, notification: c.notification, process: c.process, file: c.file},
-		data: bytes.Clone(data), ready: os.NewFile(uintptr(fd), "readiness"), stat: stat,
+		data: bytes.Clone(data), stat: stat,
+	}
+	if err := c.files.parked.add(w); err != nil {
+		_ = stat.Close()
+		return status(err)
 	}
 	go func() {
 		r := w.wait()
 		// Closed first, so that the program's own close can be the last.
-		_ = w.ready.Close()
+		w.files.parked.remove(w)
 		_ = w.stat.Close()
 		w.answer(r)
 	}()

@@ -131,6 +131,14 @@ static void release(void)
 	CHECK(close(held[0]) == 0 && close(held[1]) == 0 && other_files() == 2);
 	CHECK(kill(child, SIGKILL) == 0 && wait(NULL) == child && other_files() == 0);
 
+	/* A call that was blocked when its process died holds nothing. */
+	for (int i = 0; i < 10; i++) {
+		if ((child = fork()) == 0)
+			_exit(cmd(open_cm(), GET_EVENT));
+		usleep(10000);
+		CHECK(kill(child, SIGKILL) == 0 && wait(NULL) == child && other_files() == 0);
+	}
+
 	/* A release also comes with no call to prompt it. */
 	CHECK(close(open_dev()) == 0 && close(open_cm()) == 0);
 	while (by_ioctl(dev, OPEN_FILES) != 2)
