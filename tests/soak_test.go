@@ -185,6 +185,11 @@ func TestSoakKilledPeers(t *testing.T) {
 				}
 				sides[i].Wait().Lacks("mismatch")
 			}
+			// Once the client's daemon has answered, it sends the next server no
+			// request of the dead client's.
+			if ids := pair.Client.Run("rdma", "resource", "show", "cm_id").OK().Stdout; ids != "" {
+				t.Fatalf("the client is gone, but its daemon holds:\n%s", ids)
+			}
 		}
 		pair.Talk("rping -s -V -C 3 -a {server}", "rping -c -V -C 3 -a {server}")
 	})
