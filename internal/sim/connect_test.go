@@ -80,6 +80,9 @@ func (w *world) newID(h cm.Handler) *cm.ID {
 	return id
 }
 
+// After an MRA, the 16 tries of a REQ, and then those of a REP, are 69 s apart.
+const longestHandshake = 2 * 16 * 69 * time.Second
+
 func (w *world) connectByAddress(a, b *end, port uint16) {
 	client, server := &side{end: a, events: map[cm.EventType]int{}}, &side{end: b, events: map[cm.EventType]int{}}
 	addr, listener := netip.AddrPortFrom(b.host.addr, port), w.newID(server)
@@ -90,7 +93,7 @@ func (w *world) connectByAddress(a, b *end, port uint16) {
 	w.check(client.id.ResolveRoute())
 	w.check(client.id.SetAckTimeout(12))
 	w.check(client.id.Connect(client.params()))
-	w.fabric.Advance(5 * time.Minute)
+	w.fabric.Advance(longestHandshake)
 	listener.Destroy()
 	if a.qp.State() != verbs.StateRTS || server.events[cm.Established] != 1 {
 		w.failf("no connection: the client saw %v, and the server %v", client.events, server.events)
