@@ -215,7 +215,8 @@ func (t *fileTable) reap() {
 	}
 }
 
-// reapPipes is the part of reap whose cost does not grow with the table.
+// reapPipes is the part of reap that precedes each write to a pipe. Its cost
+// grows with the parked writes, but not with the open files.
 func (t *fileTable) reapPipes() {
 	t.parked.dropDead()
 	t.reapMu.Lock()
