@@ -34,9 +34,11 @@ func inContainer(t *testing.T, spec string, argv ...string) string {
 		t.Fatal(err)
 	}
 	// Podman's state is the test's own, and it needs neither systemd nor the power to raise limits.
+	// With a relative parent the container stays under the limits of the test's cgroup, and leaves none behind.
 	args := []string{"--root", dir + "/storage", "--runroot", dir + "/run", "--tmpdir", dir + "/tmp"}
 	args = append(args, strings.Fields(`--storage-driver vfs --runtime runc --cgroup-manager cgroupfs --events-backend none
-		run --rm --user 65534:65534 --cap-drop all --security-opt no-new-privileges --network none --read-only
+		run --rm --cgroups no-conmon --cgroup-parent .
+		--user 65534:65534 --cap-drop all --security-opt no-new-privileges --network none --read-only
 		--ulimit nofile=1024:1024 --ulimit nproc=4096:4096 -v /usr:/usr:ro -v /etc:/etc:ro`)...)
 	args = append(args, "-v", bin+":/opt:ro", "--rootfs", root, "/opt/gsiwd", "run", "--device", spec, "--")
 
