@@ -1,0 +1,5 @@
+package differential
+
+func init() {
+	departures["verbs"] = []departure{}
+}
