@@ -62,11 +62,20 @@ type Model struct {
 	Limits    Limits
 	Features  Feature
 	Opcodes   qp.OpcodeSet
+	AckDelay  uint8     // local_ca_ack_delay: the log of the longest wait before an ACK is sent
+	Handshake Handshake // on iWARP
 
 	// The errors that its completions can express, and so a fault rule can ask
 	// for. nil means all of them.
 	SendStatuses, RecvStatuses []verbs.Status
 	VendorCodes                bool // whether they can carry a raw vendor code
+}
+
+// Handshake is where Linux's iWARP drivers differ in what rdma_cm reports.
+type Handshake struct {
+	ConnectBlocks bool // rdma_connect waits for TCP, and itself fails if nothing listens
+	RejectResets  bool // a reject has the status ECONNRESET, not ECONNREFUSED
+	EchoesDepths  bool // the connecting side is told the reply's read depths, not those it asked for
 }
 
 // Has reports whether the model has all of the features.
@@ -120,5 +129,6 @@ func FullModel(t verbs.Transport) Model {
 	if t == verbs.IWARP {
 		return m.Without(FeatureUC | FeatureUD | FeatureSQD)
 	}
+	m.AckDelay = 15
 	return m
 }

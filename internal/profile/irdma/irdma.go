@@ -55,6 +55,7 @@ func (d driver) model(t verbs.Transport) nic.Model {
 		m.Opcodes |= qp.Opcodes(verbs.SendImm)
 	}
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = d.statuses(), d.statuses(), true
+	m.AckDelay = 0 // the driver never sets it
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxInline = maxFragments, maxFragments, maxInline
 	l.MaxQPWR, l.MaxCQE = maxQPWR, maxCQE

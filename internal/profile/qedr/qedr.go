@@ -67,6 +67,7 @@ func newModel(t verbs.Transport) nic.Model {
 		m.Opcodes &^= qp.Opcodes(verbs.SendImm, verbs.WriteImm)
 	}
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = sendStatuses.errors(), recvStatuses.errors(), true
+	m.AckDelay, m.Handshake = 15, nic.Handshake{EchoesDepths: true}
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxSRQSGE, l.MaxInline = maxSGE, maxSGE, maxSGE, maxInline
 	l.MaxQPWR, l.MaxSRQWR = maxWR, maxWR

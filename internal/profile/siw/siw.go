@@ -29,6 +29,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureRereg | nic.FeatureODP)
 	model.Opcodes = qp.Opcodes(verbs.Send, verbs.SendInv, verbs.Write, verbs.Read)
 	model.SendStatuses, model.RecvStatuses = statuses[1:], statuses[1:]
+	model.Handshake = nic.Handshake{ConnectBlocks: true, RejectResets: true, EchoesDepths: true}
 	l := &model.Limits
 	l.MaxSGE, l.MaxSRQSGE, l.MaxSGERd, l.MaxInline = maxSGE, maxSGE, 1, maxInline
 	return &profile.Card{

@@ -16,7 +16,6 @@ const (
 	// numCompVectors is only a bound on comp_vector, as there are no interrupts.
 	numCompVectors = 8
 	pageSizes      = 0xfffff000
-	ackDelay       = 15
 	atomicHCA      = 1
 
 	linkEthernet    = 2
@@ -65,8 +64,9 @@ func (c *call) deviceAttr() queryDeviceResp {
 	}
 	binary.BigEndian.PutUint64(resp.NodeGUID[:], c.dev.GUID())
 	resp.SysImageGUID = resp.NodeGUID
+	resp.LocalCAAckDelay = m.AckDelay
 	if m.Transport == verbs.RoCE {
-		resp.MaxPKeys, resp.LocalCAAckDelay = 1, ackDelay
+		resp.MaxPKeys = 1
 	}
 	return resp
 }
