@@ -93,7 +93,7 @@ func (p *Pipe) Drain() ([]byte, error) {
 	return unread[:max(n, 0)], err
 }
 
-// SetReady makes the pipe poll as readable or not, by keeping one byte in it.
+// SetReady makes the pipe poll as readable or not, by keeping bytes in it.
 // A pipe is used either with SetReady or with Send.
 func (p *Pipe) SetReady(ready bool) {
 	if ready == p.ready {
@@ -108,6 +108,16 @@ func (p *Pipe) SetReady(ready bool) {
 	if err == nil {
 		p.ready = ready
 	}
+}
+
+// Signal is SetReady(true), but wakes pollers even if the pipe was readable,
+// for those that are edge-triggered.
+func (p *Pipe) Signal() {
+	if p.ready && p.Send([]byte{0}) == nil {
+		return
+	}
+	p.SetReady(false) // it may be full
+	p.SetReady(true)
 }
 
 // Abandoned reports whether the pipe has no reader.
