@@ -2,10 +2,11 @@ GO ?= go
 PREFIX ?= /usr/local
 DIST ?= dist
 
-# A release's tag without its v, or else the date and commit.
-VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v[0-9]*' 2>/dev/null)),$\
-	$(shell git log -1 --format=0.0.0+%cd.%h --date=format:%Y%m%d 2>/dev/null),0.0.0)
-BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -X main.release=$(VERSION)'
+VERSION ?= $(shell packaging/version)
+
+# This tree may lie inside another project's workspace.
+export GOWORK := off
+BUILD = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '-s -X main.release=$(VERSION)'
 
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
@@ -15,7 +16,7 @@ NEW_UCX := 1.22
 # Every build tag in the tree, so that vet and the linter see all the code.
 TAGS := full,interop,soak,bench
 
-UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v '^gsiw/tests')
+UNIT_PACKAGES = $(shell GOWORK=off $(GO) list ./... | grep -v '^gsiw/tests')
 
 .PHONY: build fuzz install dist demo deps test test-full test-race soak interop bench lint cross clean
 

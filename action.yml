@@ -20,11 +20,9 @@ outputs:
 runs:
   using: composite
   steps:
-    # The runner's Go fetches the toolchain that go.mod names, so the job's own version is left alone.
     - id: gsiwd
       shell: bash
       env:
-        GOTOOLCHAIN: auto
         GSIWD_SERVE: ${{ inputs.serve }}
         GSIWD_FLAGS: ${{ inputs.flags }}
       run: '"$GITHUB_ACTION_PATH/packaging/action"'

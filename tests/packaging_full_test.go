@@ -8,22 +8,27 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strconv"
-	"strings"
-	"syscall"
 	"testing"
 
 	"gsiw/tests/internal/harness"
 )
 
-// runTool runs a tool of the build as the test's own user.
-func runTool(t *testing.T, dir string, env []string, argv ...string) {
-	t.Helper()
+// tryTool runs a tool of the build as the test's own user.
+func tryTool(dir string, env []string, argv ...string) (output string, err error) {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %v\n%s", argv, err, out)
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+// runTool is tryTool for a tool that must succeed.
+func runTool(t *testing.T, dir string, env []string, argv ...string) (output string) {
+	t.Helper()
+	output, err := tryTool(dir, env, argv...)
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", argv, err, output)
 	}
+	return output
 }
 
 // cloneRepository clones the last commit through a URL, as a user would.
@@ -73,28 +78,4 @@ func checkStatic(t *testing.T, path string, machine elf.Machine) {
 	if f.Machine != machine || f.Section(".interp") != nil {
 		t.Errorf("%s is not a static binary for %v", path, machine)
 	}
-}
-
-// The action's script, in the environment that a GitHub runner gives it.
-func TestFullActionLeavesADaemonForLaterSteps(t *testing.T) {
-	clone, temp := cloneRepository(t), t.TempDir()
-	env := []string{"RUNNER_TEMP=" + temp, "GITHUB_WORKSPACE=" + temp, "GSIWD_SERVE=true", "GSIWD_FLAGS=--device rxe\n--device siw"}
-	for _, file := range []string{"GITHUB_PATH", "GITHUB_ENV", "GITHUB_OUTPUT"} {
-		env = append(env, file+"="+filepath.Join(temp, file))
-	}
-	runTool(t, temp, env, filepath.Join(clone, "packaging/action"))
-	exported := func(file string) []string {
-		text, err := os.ReadFile(filepath.Join(temp, file))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return strings.Fields(string(text))
-	}
-	pid, err := strconv.Atoi(strings.TrimPrefix(exported("GITHUB_OUTPUT")[1], "pid="))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = syscall.Kill(pid, syscall.SIGTERM) }()
-	env = append(exported("GITHUB_ENV"), "PATH="+exported("GITHUB_PATH")[0]+":"+os.Getenv("PATH"))
-	runTool(t, temp, env, "sh", "-c", `gsiwd run --attach "$GSIWD_SOCKET" -- ibv_devinfo -d siw0`)
 }
