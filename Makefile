@@ -54,7 +54,7 @@ test-full: deps
 	$(GO) test -count=1 -timeout 45m -tags full -run '^TestFull' ./...
 	core=$$(scripts/install-rdma-core $(NEW_RDMA_CORE) ucx=$(NEW_UCX)) && \
 		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -run '^Test(Provider|Verbs)' ./tests && \
-		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -tags full -run 'Frameworks/./^ucx' ./tests
+		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -tags full -run 'Frameworks/./^ucx|Gloo' ./tests
 
 # Real programs under load, on every profile. GSIW_SOAK_SCALE=0.1 cuts each count to a tenth.
 soak:

@@ -103,7 +103,7 @@ func TestFullActionIgnoresTheSettingsOfTheJob(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t, project)
 			j.use(strings.Fields(env)...)
-			j.step(`gsiwd run --strict -- ibv_devinfo -d rxe0`)
+			j.step(`gsiwd run -- ibv_devinfo -d rxe0`)
 			if got := j.step("gsiwd --version"); !strings.HasPrefix(got, "gsiwd version 0.0.0\n") {
 				t.Errorf("a copy calls itself %q", got)
 			}

@@ -131,7 +131,7 @@ const (
 
 func mpirun(t *testing.T, flags string) []string {
 	t.Helper()
-	return append(strings.Fields("mpirun -n 4 --oversubscribe --bind-to none --mca btl self "+flags), harness.MPI(t, "mpi"))
+	return append(strings.Fields("mpirun -n 4 --oversubscribe --bind-to none --mca btl self "+flags), harness.Compile(t, "mpicc", "mpi.c"))
 }
 
 func mpiOnOneHost(transport string) func(*testing.T, *harness.Pair) {

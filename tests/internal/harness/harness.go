@@ -17,6 +17,7 @@ package harness
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -177,11 +178,12 @@ func C(t testing.TB, name string, flags ...string) string {
 	})
 }
 
-// MPI compiles tests/c/NAME.c against MPI, and returns the program's path.
-func MPI(t testing.TB, name string) string {
+// Compile compiles tests/c/FILE with a compiler of the test's choice, such as mpicc,
+// and returns the program's path. Flags go to the compiler.
+func Compile(t testing.TB, compiler, file string, flags ...string) string {
 	t.Helper()
-	mpicc := Tool(t, "mpicc")
-	return build(t, name, func(out string) *exec.Cmd {
-		return exec.Command(mpicc, "-O1", "-Wall", "-Werror", "-o", out, filepath.Join("c", name+".c"))
+	path := Tool(t, compiler)
+	return build(t, fmt.Sprintf("%s-%x", file, crc32.ChecksumIEEE(fmt.Append(nil, path, flags))), func(out string) *exec.Cmd {
+		return exec.Command(path, append([]string{"-O1", "-Wall", "-Werror", "-o", out, filepath.Join("c", file)}, flags...)...)
 	})
 }
