@@ -3,6 +3,7 @@ package intercept
 import (
 	"fmt"
 	"os"
+	"path"
 	"runtime"
 	"time"
 	"unsafe"
@@ -17,21 +18,54 @@ import (
 // memory, let the call through, and use ptrace to hold the thread at the end of
 // the call until the path has been put back.
 func (c *call) chdir() result {
-	return c.withPath(c.args[0], follow, func(e *entry) result {
-		if !e.is(unix.S_IFDIR) {
-			return status(unix.ENOTDIR)
+	p := c.named(0)
+	e, err := c.lookUp(p)
+	if e.owner != theHost {
+		c.overlay.entered.Store(true)
+	}
+	switch {
+	case !e.hidden:
+		return pass
+	case err != nil:
+		return status(err)
+	case !e.is(unix.S_IFDIR):
+		return status(unix.ENOTDIR)
+	}
+	if _, inside := c.nameOf(unix.AT_FDCWD); inside && e.owner == theKernel && !path.IsAbs(p.name) {
+		return pass
+	}
+	own := &call{server: c.server, notification: c.notification}
+	go func() {
+		// The tracer is a thread. This one ends with the goroutine, which
+		// lets go of the caller whatever has happened.
+		runtime.LockOSThread()
+		if err := own.redirect(e.real); err != nil {
+			own.answer(status(err))
 		}
-		own := &call{server: c.server, notification: c.notification}
-		go func() {
-			// The tracer is a thread. This one ends with the goroutine, which
-			// lets go of the caller whatever has happened.
-			runtime.LockOSThread()
-			if err := own.redirect(e.real); err != nil {
-				own.answer(status(err))
-			}
-		}()
-		return parked
-	})
+	}()
+	return parked
+}
+
+func (c *call) fchdir() result {
+	if c.opened(c.int(0)).owner != theHost {
+		c.overlay.entered.Store(true)
+	}
+	return pass
+}
+
+// getcwd hides where the kernel's directories really are.
+func (c *call) getcwd() result {
+	if !c.overlay.entered.Load() {
+		return pass
+	}
+	name, ours := c.nameOf(unix.AT_FDCWD)
+	switch name += "\x00"; {
+	case !ours:
+		return pass
+	case uint64(len(name)) > c.args[1]:
+		return status(unix.ERANGE)
+	}
+	return returns(len(name), c.copyOut(c.args[0], []byte(name)))
 }
 
 // redirect answers the call, unless it returns an error.

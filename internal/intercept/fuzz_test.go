@@ -23,11 +23,11 @@ func FuzzResolve(f *testing.F) {
 		f.Add(seed, true)
 	}
 	f.Fuzz(func(t *testing.T, name string, last bool) {
-		e, ours, err := overlay{root}.resolve("/sys/class/infiniband/"+name, linkMode(last))
-		if !ours {
+		e, err := overlay{root: root}.resolve("/sys/class/infiniband/"+name, walk{follow: last})
+		if !e.hidden {
 			t.Fatal("left to the host, which may have devices of its own")
 		}
-		if real := path.Clean(e.real); err == nil && !within(real, root) && !within(real, "/sys") && real != "/dev" {
+		if real := path.Clean(e.real); err == nil && !within(real, root) && !within(real, "/sys") && real != "/dev" && real != "/" {
 			t.Errorf("led to %s", e.real)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/procmem"
 	"gsiw/internal/uapi"
 )
 
@@ -24,8 +25,8 @@ const (
 var slowReaders = make(chan struct{}, maxSlowReaders)
 
 // netlinkSocket is a program's NETLINK_RDMA socket. It really is one of
-// NETLINK_USERSOCK, to which any process may send, so only the requests are
-// trapped. We keep no descriptor of it, only its address.
+// NETLINK_USERSOCK, to which any process may send, so the replies need no
+// copying. We keep no descriptor of it, only its address.
 type netlinkSocket struct {
 	port uint32
 
@@ -164,6 +165,32 @@ func (c *call) sendmsg() result {
 		return status(err)
 	}
 	return c.request(t.socket, parts)
+}
+
+func (c *call) recvmsg() result {
+	var msg messageHead
+	if procmem.Peek(c.thread(), c.args[1], bytesOf(&msg)) != nil {
+		return pass
+	}
+	return c.nameSender(msg.Name, c.args[1]+uint64(unsafe.Offsetof(msg.NameLen)))
+}
+
+// nameSender makes the next datagram seem to come from the kernel, which is port
+// 0. It stores that address, and leaves Linux room for the family alone. Linux
+// reports the whole length all the same.
+func (c *call) nameSender(addr, lengthAddr uint64) result {
+	t := c.target()
+	defer t.done()
+	var room int32
+	if t.socket == nil || addr == 0 || procmem.Peek(c.thread(), lengthAddr, bytesOf(&room)) != nil {
+		return pass
+	}
+	kernel := unix.RawSockaddrNetlink{Family: unix.AF_NETLINK}
+	beforePort := int32(unsafe.Offsetof(kernel.Pid))
+	if room > beforePort && c.copyOut(addr, bytesOf(&kernel)[:min(room, unix.SizeofSockaddrNetlink)]) == nil {
+		_ = c.copyOut(lengthAddr, bytesOf(&beforePort))
+	}
+	return pass
 }
 
 // decode fills a value of fixed size from the caller's memory.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"unsafe"
 
@@ -13,6 +12,26 @@ import (
 
 	"gsiw/internal/procmem"
 )
+
+// A pathArg is a path as a call gives it.
+type pathArg struct {
+	dir   int
+	name  string
+	valid bool // the name could be read
+	flags int  // AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH
+}
+
+// at returns the path of a call that begins with a directory and a name.
+func (c *call) at(flags int) pathArg {
+	name, valid := c.readPath(c.args[1])
+	return pathArg{c.int(0), name, valid, flags}
+}
+
+// named returns the path of a call that begins with a name.
+func (c *call) named(flags int) pathArg {
+	name, valid := c.readPath(c.args[0])
+	return pathArg{unix.AT_FDCWD, name, valid, flags}
+}
 
 // readPath returns the caller's string at addr. If that fails, so will the call.
 func (c *call) readPath(addr uint64) (string, bool) {
@@ -25,158 +44,101 @@ func (c *call) readPath(addr uint64) (string, bool) {
 		}
 		part, _, ended := bytes.Cut(part, []byte{0})
 		if name = append(name, part...); ended {
-			return string(name), true
+			return string(name), len(name) < unix.PathMax
 		}
 		addr += uint64(len(part))
 	}
 	return "", false
 }
 
-// withPath calls serve if the caller's path at addr leads into the overlay and
-// exists there.
-func (c *call) withPath(addr uint64, last linkMode, serve func(*entry) result) result {
-	name, ok := c.readPath(addr)
-	if !ok {
-		return pass
+// lookUp walks the caller's path, if that may lead into the overlay.
+func (c *call) lookUp(p pathArg) (entry, error) {
+	name := p.name
+	if !p.valid || name == "" && p.flags&unix.AT_EMPTY_PATH == 0 {
+		return entry{}, nil
 	}
+	if name == "" {
+		return c.opened(p.dir), nil
+	}
+	w := walk{follow: p.flags&unix.AT_SYMLINK_NOFOLLOW == 0, whole: inTreeWindow(p.dir)}
 	if !path.IsAbs(name) {
-		name = c.absolute(name)
+		if !startsNearUs(name) && !inTreeWindow(p.dir) && (p.dir != unix.AT_FDCWD || !c.overlay.entered.Load()) {
+			return entry{}, nil
+		}
+		var dir string
+		if dir, w.hidden = c.nameOf(p.dir); !path.IsAbs(dir) {
+			return entry{}, nil
+		}
+		// The directory's name has no links, so dots can be taken from it unseen.
+		for strings.HasPrefix(name, "../") && !mayBeOurs(dir) {
+			dir, name = path.Dir(dir), name[len("../"):]
+		}
+		name = dir + "/" + name
 	}
-	if top := strings.TrimLeft(name, "/."); !strings.HasPrefix(top, "sys/") && !strings.HasPrefix(top, "dev/") {
-		return pass
+	if !startsNearUs(name) {
+		return entry{}, nil
 	}
-	e, ours, err := c.overlay.resolve(name, last)
-	if !ours {
+	return c.overlay.resolve(name, w)
+}
+
+// startsNearUs reports whether a path's first name, after any dots, is sys or dev.
+func startsNearUs(name string) bool {
+	name = strings.TrimLeft(name, "/.")
+	return within(name, "sys") || within(name, "dev")
+}
+
+// procPath returns the link in /proc for one of the caller's descriptors, or AT_FDCWD.
+func (c *call) procPath(fd int) string {
+	if fd == unix.AT_FDCWD {
+		return fmt.Sprintf("/proc/%d/cwd", c.thread())
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", c.thread(), fd)
+}
+
+// nameOf returns the path of a descriptor, or of AT_FDCWD, as the caller knows
+// it, and whether it is in the kernel's tree.
+func (c *call) nameOf(fd int) (name string, ours bool) {
+	name, _ = os.Readlink(c.procPath(fd))
+	for _, prefix := range []string{c.overlay.root, "/memfd:" + linkStandIn} {
+		if rest, ok := strings.CutPrefix(name, prefix+"/"); ok {
+			return "/" + strings.TrimSuffix(rest, " (deleted)"), true // as is a file whose value has changed
+		}
+	}
+	return name, false
+}
+
+// opened returns the entry that a descriptor, or AT_FDCWD, refers to.
+func (c *call) opened(fd int) entry {
+	name, ours := c.nameOf(fd)
+	if !mayBeOurs(name) {
+		return entry{}
+	}
+	e, err := c.overlay.resolve(name, walk{hidden: ours, whole: true})
+	if err != nil {
+		return entry{} // its device has gone, and it is a plain file again
+	}
+	return e
+}
+
+// withPath calls serve if the caller's path leads through the kernel's tree to
+// something that exists.
+func (c *call) withPath(p pathArg, serve func(*entry) result) result {
+	e, err := c.lookUp(p)
+	switch {
+	case !e.hidden:
 		return pass
-	} else if err != nil {
+	case err != nil:
 		return status(err)
 	}
 	return serve(&e)
 }
 
-// absolute completes a relative path that may enter the overlay, or name a node
-// or a counter, and returns "" for any other. Those work as they are, even from
-// inside the overlay, and are not worth the look at the working directory.
-func (c *call) absolute(name string) string {
-	hints := []string{"infiniband", "uverbs", "rdma_cm", "counters"}
-	if !slices.ContainsFunc(hints, func(hint string) bool { return strings.Contains(name, hint) }) {
-		return ""
-	}
-	dir, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", c.thread()))
-	if err != nil {
-		return ""
-	}
-	if within(dir, c.overlay.root) {
-		dir = dir[len(c.overlay.root):]
-	}
-	return dir + "/" + name
-}
-
-func (c *call) open(addr uint64, flags int) result {
-	return c.withPath(addr, flags&unix.O_NOFOLLOW == 0, func(e *entry) result {
-		switch {
-		case flags&unix.O_DIRECTORY != 0 && !e.is(unix.S_IFDIR):
-			return status(unix.ENOTDIR)
-		case e.is(unix.S_IFCHR) && flags&unix.O_PATH == 0:
-			return c.openNode(path.Base(e.name), e.stat, flags)
-		case flags&unix.O_ACCMODE != unix.O_RDONLY:
-			return status(unix.EACCES)
-		}
-		if holdsCounters(e.name) || holdsCounters(path.Dir(e.name)) {
-			c.kernel.Refresh(strings.TrimPrefix(e.name, "/"))
-		}
-		// An O_PATH descriptor cannot be injected, and this one does as well.
-		fd, err := unix.Open(e.real, unix.O_RDONLY|unix.O_CLOEXEC|flags&(unix.O_NOFOLLOW|unix.O_NONBLOCK), 0)
-		if err != nil {
-			return status(err)
-		}
-		defer closeFD(fd)
-		return returns(c.listener.addFD(c.id, fd, anyFD, flags&unix.O_CLOEXEC != 0))
-	})
-}
-
-func holdsCounters(dir string) bool {
-	return path.Base(dir) == "counters" || path.Base(dir) == "hw_counters"
-}
-
-// openat2 serves the calls that put no restriction on the walk.
-func (c *call) openat2() result {
-	var how unix.OpenHow
-	if procmem.Peek(c.thread(), c.args[2], bytesOf(&how)) != nil || how.Resolve != 0 {
-		return pass
-	}
-	return c.open(c.args[1], int(how.Flags))
-}
-
-// A statSink stores the result of a stat call in the caller.
-type statSink func(*unix.Stat_t) error
-
-func (c *call) statAt(addr uint64) statSink {
-	return func(st *unix.Stat_t) error { return c.copyOut(addr, bytesOf(st)) }
-}
-
-func (c *call) statxAt(addr uint64) statSink {
-	stamp := func(t unix.Timespec) unix.StatxTimestamp {
-		return unix.StatxTimestamp{Sec: t.Sec, Nsec: uint32(t.Nsec)}
-	}
-	return func(st *unix.Stat_t) error {
-		return c.copyOut(addr, bytesOf(&unix.Statx_t{
-			Mask: unix.STATX_BASIC_STATS, Mode: uint16(st.Mode), Nlink: uint32(st.Nlink), Uid: st.Uid, Gid: st.Gid,
-			Ino: st.Ino, Size: uint64(st.Size), Blocks: uint64(st.Blocks), Blksize: uint32(st.Blksize),
-			Atime: stamp(st.Atim), Ctime: stamp(st.Ctim), Mtime: stamp(st.Mtim),
-			Rdev_major: unix.Major(st.Rdev), Rdev_minor: unix.Minor(st.Rdev),
-			Dev_major: unix.Major(st.Dev), Dev_minor: unix.Minor(st.Dev),
-		}))
-	}
-}
-
-func (c *call) stat(addr uint64, last linkMode, deliver statSink) result {
-	return c.withPath(addr, last, func(e *entry) result { return status(deliver(&e.stat)) })
-}
-
-// fstatat also serves statx, whose first two arguments are the same.
-func (c *call) fstatat(flags int, deliver statSink) result {
-	if c.int(0) == unix.AT_FDCWD {
-		return c.stat(c.args[1], flags&unix.AT_SYMLINK_NOFOLLOW == 0, deliver)
-	}
-	if name, _ := c.readPath(c.args[1]); name == "" && flags&unix.AT_EMPTY_PATH != 0 {
-		return c.statFD(deliver)
+// withOpened calls serve if the first argument is a descriptor of the kernel's tree.
+func (c *call) withOpened(serve func(*entry) result) result {
+	if e := c.opened(c.int(0)); e.hidden {
+		return serve(&e)
 	}
 	return pass
-}
-
-func (c *call) access(addr uint64, mode, flags int) result {
-	return c.withPath(addr, flags&unix.AT_SYMLINK_NOFOLLOW == 0, func(e *entry) result {
-		allowed := unix.R_OK
-		if e.is(unix.S_IFCHR) {
-			allowed |= unix.W_OK
-		} else if !e.is(unix.S_IFREG) {
-			allowed |= unix.X_OK
-		}
-		if mode&^allowed != 0 {
-			return status(unix.EACCES)
-		}
-		return status(nil)
-	})
-}
-
-func (c *call) readlink(addr, buffer uint64, size int) result {
-	return c.withPath(addr, noFollow, func(e *entry) result {
-		if size <= 0 {
-			return status(unix.EINVAL)
-		}
-		link, err := os.Readlink(e.real)
-		if err != nil {
-			return status(err)
-		}
-		link = link[:min(size, len(link))]
-		return returns(len(link), c.copyOut(buffer, []byte(link)))
-	})
-}
-
-// xattr keeps ls -l from reporting that the files it has just listed are missing.
-func (c *call) xattr() result {
-	return c.withPath(c.args[0], noFollow, func(*entry) result { return status(unix.ENOTSUP) })
 }
 
 // bytesOf returns the memory of a struct that mirrors one of the kernel's.

@@ -10,10 +10,15 @@ const (
 // legacyTraps lists the calls that newer architectures have only in their *at form.
 func legacyTraps() []trap {
 	return []trap{
-		{unix.SYS_OPEN, notForWriting(1), func(c *call) result { return c.open(c.args[0], c.int(1)) }},
-		{unix.SYS_STAT, always, func(c *call) result { return c.stat(c.args[0], follow, c.statAt(c.args[1])) }},
-		{unix.SYS_LSTAT, always, func(c *call) result { return c.stat(c.args[0], noFollow, c.statAt(c.args[1])) }},
-		{unix.SYS_ACCESS, always, func(c *call) result { return c.access(c.args[0], c.int(1), 0) }},
-		{unix.SYS_READLINK, always, func(c *call) result { return c.readlink(c.args[0], c.args[1], c.int(2)) }},
+		{unix.SYS_OPEN, always, func(c *call) result { return c.open(c.named(0), c.int(1)) }},
+		{unix.SYS_STAT, always, func(c *call) result { return c.stat(c.named(0), c.statAt(c.args[1])) }},
+		{unix.SYS_LSTAT, always, func(c *call) result { return c.stat(c.named(unix.AT_SYMLINK_NOFOLLOW), c.statAt(c.args[1])) }},
+		{unix.SYS_ACCESS, always, func(c *call) result { return c.access(c.named(0), c.int(1)) }},
+		{unix.SYS_READLINK, always, func(c *call) result { return c.readlink(c.named(0), c.args[1], c.int(2)) }},
+		{unix.SYS_MKDIR, always, func(c *call) result { return c.mkdir(c.named(0)) }},
+		{unix.SYS_RMDIR, always, func(c *call) result { return c.remove(c.named(0)) }},
+		{unix.SYS_UNLINK, always, func(c *call) result { return c.remove(c.named(0)) }},
+		{unix.SYS_RENAME, always, func(c *call) result { return c.remove(c.named(0)) }},
+		{unix.SYS_CHMOD, always, func(c *call) result { return c.chmod(c.named(0), c.int(1)) }},
 	}
 }

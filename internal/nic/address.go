@@ -81,7 +81,7 @@ func (f *Fabric) Select(addr netip.Addr) (Endpoint, bool) {
 	if len(f.ports[verbs.GIDOf(addr)]) > 0 {
 		return f.Owner(addr)
 	}
-	if len(f.devices) == 0 || !f.devices[0].Up() || !f.isLocal(addr) {
+	if len(f.devices) == 0 || !f.devices[0].Up() || !f.IsLocal(addr) {
 		return Endpoint{}, false
 	}
 	p := f.devices[0].ports[0]
@@ -92,7 +92,8 @@ func (f *Fabric) Select(addr netip.Addr) (Endpoint, bool) {
 	return Endpoint{p, i}, i >= 0
 }
 
-func (f *Fabric) isLocal(addr netip.Addr) bool {
+// IsLocal reports whether addr is one of the machine's.
+func (f *Fabric) IsLocal(addr netip.Addr) bool {
 	return addr.IsLoopback() || addr.IsUnspecified() || f.opts.IsLocal != nil && f.opts.IsLocal(addr)
 }
 

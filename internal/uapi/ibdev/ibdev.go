@@ -38,6 +38,9 @@ type Device struct {
 type PCI struct {
 	Vendor, Device uint16
 	Revision       uint8
+	// Driver is the Ethernet driver that the function is bound to, if that is
+	// not the device's own.
+	Driver string
 }
 
 // Port is one port of a device. The first is number 1.

@@ -12,12 +12,7 @@ import (
 	"gsiw/verbs"
 )
 
-const (
-	verbsABI = 6 // IB_USER_VERBS_ABI_VERSION
-
-	// pciBus is in a domain that no machine has, so that it hides nothing.
-	pciBus = "0e00:00"
-)
+const verbsABI = 6 // IB_USER_VERBS_ABI_VERSION
 
 // kind is the type of an entry, in the order in which entries are made. A
 // device thus appears in its class only when all its files are there.
@@ -34,6 +29,9 @@ type entry struct {
 	kind kind
 	text string // a file's content, or a link's target
 }
+
+// unreadable is an attribute with no value. Reading it fails with EINVAL.
+var unreadable = entry{kind: file}
 
 // A layout is a whole tree, by paths relative to its root.
 type layout map[string]entry
@@ -83,6 +81,7 @@ func layOut(devices []ibdev.Device) layout {
 func (l layout) node(parent, class string, n ibdev.Node) string {
 	dir, number := l.member(parent, class, n.Name), fmt.Sprintf("%d:%d", n.Major, n.Minor)
 	l.files("dev/infiniband", map[string]string{n.Name: number})
+	l.link(classLink, "sys/dev/char/"+number, dir)
 	l.files(dir, map[string]string{
 		"abi_version": strconv.Itoa(n.ABI),
 		"dev":         number,
@@ -110,38 +109,21 @@ func (l layout) device(d ibdev.Device) {
 	if d.PCI != nil {
 		l.link(link, dir+"/device", parent)
 		l.link(link, nodeDir+"/device", parent)
+		for _, p := range d.Ports {
+			l.hostInterface(p.Netdev.Name, parent)
+		}
 	} else {
 		// Linux gives a software device no "device". Ours has one that holds only
 		// net/, where scripts written for hardware look for the interface.
 		parent = dir + "/device"
-		l.files(dir, map[string]string{"parent": d.Ports[0].Netdev.Name})
+		if d.Transport == verbs.RoCE {
+			l.files(dir, map[string]string{"parent": d.Ports[0].Netdev.Name})
+		}
 	}
 	for i, p := range d.Ports {
 		l.port(fmt.Sprintf("%s/ports/%d", dir, i+1), d.Transport, p)
 		l.netdev(parent, i, p.Netdev)
 	}
-}
-
-func (l layout) pciFunction(d ibdev.Device) string {
-	const ethernetClass = 0x020000
-	id, slot := d.PCI, fmt.Sprintf("%s:%02x.0", pciBus, d.Number)
-	dir := fmt.Sprintf("sys/devices/pci%s/%s", pciBus, slot)
-	alias := fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd00000000bc02sc00i00", id.Vendor, id.Device, id.Vendor)
-	l.files(dir, map[string]string{
-		"class":            fmt.Sprintf("0x%06x", ethernetClass),
-		"device":           fmt.Sprintf("0x%04x", id.Device),
-		"irq":              "0",
-		"modalias":         alias,
-		"numa_node":        "-1",
-		"revision":         fmt.Sprintf("0x%02x", id.Revision),
-		"subsystem_device": "0x0000",
-		"subsystem_vendor": fmt.Sprintf("0x%04x", id.Vendor),
-		"vendor":           fmt.Sprintf("0x%04x", id.Vendor),
-		"uevent": fmt.Sprintf("DRIVER=%s\nPCI_CLASS=%X\nPCI_ID=%04X:%04X\nPCI_SLOT_NAME=%s\nMODALIAS=%s",
-			d.Driver, ethernetClass, id.Vendor, id.Device, slot, alias),
-	})
-	l.link(classLink, "sys/bus/pci/devices/"+slot, dir)
-	return dir
 }
 
 func (l layout) netdev(parent string, portIndex int, n ibdev.Netdev) {
@@ -175,13 +157,13 @@ func (l layout) port(dir string, transport verbs.Transport, p ibdev.Port) {
 		gidType = "RoCE v2"
 		l.files(dir, map[string]string{"pkeys/0": "0xffff"})
 	}
-	l.add(dir+"/gid_attrs/ndevs", entry{kind: directory})
-	l.add(dir+"/gid_attrs/types", entry{kind: directory})
 	for i, gid := range p.GIDs {
 		slot := strconv.Itoa(i)
 		l.files(dir+"/gids", map[string]string{slot: hexGroups(gid[:])})
-		// Linux fails the read of an empty slot's attributes; we fail the open.
-		if gid != (verbs.GID{}) {
+		if gid == (verbs.GID{}) {
+			l.add(dir+"/gid_attrs/ndevs/"+slot, unreadable)
+			l.add(dir+"/gid_attrs/types/"+slot, unreadable)
+		} else {
 			l.files(dir+"/gid_attrs", map[string]string{"ndevs/" + slot: p.Netdev.Name, "types/" + slot: gidType})
 		}
 	}

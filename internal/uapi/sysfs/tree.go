@@ -105,7 +105,7 @@ func (t *Tree) put(name string, e entry) error {
 	draft := filepath.Join(t.root, "draft")
 	var err error
 	if e.kind == file {
-		err = writeFile(draft, e.text)
+		err = writeFile(draft, e.text, modeOf(name))
 	} else {
 		err = unix.Symlink(e.text, draft)
 	}
@@ -118,10 +118,19 @@ func (t *Tree) put(name string, e entry) error {
 	return err
 }
 
+// modeOf returns the permissions that Linux gives to an attribute.
+func modeOf(name string) uint32 {
+	switch filepath.Base(name) {
+	case "config", "enable", "lifespan", "node_desc", "numa_node", "uevent":
+		return 0o644
+	}
+	return 0o444
+}
+
 // writeFile takes three system calls. os.WriteFile takes eight, and start-up
 // writes a hundred files.
-func writeFile(name, text string) error {
-	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o444)
+func writeFile(name, text string, mode uint32) error {
+	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	if err != nil {
 		return err
 	}

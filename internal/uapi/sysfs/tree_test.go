@@ -74,7 +74,7 @@ func TestSoftwareDevice(t *testing.T) {
 		"device/net/eth0/ifindex":       "2",
 		"ports/1/cap_mask":              "0x00010000",
 		"ports/1/gids/1":                "0000:0000:0000:0000:0000:ffff:c000:0202",
-		"ports/1/gid_attrs/types/0":     absent,
+		"ports/1/gid_attrs/types/0":     "",
 		"ports/1/gid_attrs/types/1":     "RoCE v2",
 		"ports/1/hw_counters/sent_pkts": "7",
 		"ports/1/rate":                  "2.5 Gb/sec (1X SDR)",
@@ -84,13 +84,14 @@ func TestSoftwareDevice(t *testing.T) {
 
 func TestPCIDevice(t *testing.T) {
 	d := softwareDevice()
-	d.Name, d.Number, d.PCI = "hns_0", 1, &ibdev.PCI{Vendor: 0x19e5, Device: 0xa228}
+	d.Name, d.Number, d.PCI = "hns_0", 1, &ibdev.PCI{Vendor: 0x19e5, Device: 0xa228, Driver: "hns3"}
 	d.Ports[0].Width, d.Ports[0].Speed = 2, 32
 	expect(t, show(t, nil, d), "sys/class", map[string]string{
 		"infiniband/hns_0":                          "-> ../../devices/pci0e00:00/0e00:00:01.0/infiniband/hns_0",
 		"infiniband/hns_0/device":                   "-> ../../../0e00:00:01.0",
 		"infiniband/hns_0/device/modalias":          "pci:v000019E5d0000A228sv000019E5sd00000000bc02sc00i00",
 		"infiniband/hns_0/device/net/eth0/dev_port": "0",
+		"infiniband/hns_0/device/driver":            "-> ../../../bus/pci/drivers/hns3",
 		"infiniband/hns_0/ports/1/rate":             "100 Gb/sec (4X EDR)",
 		"infiniband_verbs/uverbs1/device/vendor":    "0x19e5",
 	})
@@ -102,7 +103,7 @@ func TestChanges(t *testing.T) {
 	p := &d.Ports[0]
 	p.Up, p.GIDs[0], p.GIDs[1] = false, p.GIDs[1], p.GIDs[0]
 	expect(t, show(t, tree, d), "sys/class/infiniband/rxe0/ports/1", map[string]string{
-		"state": "1: DOWN", "gid_attrs/ndevs/0": "eth0", "gid_attrs/ndevs/1": absent,
+		"state": "1: DOWN", "gid_attrs/ndevs/0": "eth0", "gid_attrs/ndevs/1": "",
 	})
 	expect(t, show(t, tree), ".", map[string]string{
 		"sys/class/infiniband/rxe0": absent, "dev/infiniband/uverbs0": absent, "dev/infiniband/rdma_cm": "10:260",
@@ -142,5 +143,13 @@ func TestOnlyAbandonedTreesAreRemoved(t *testing.T) {
 			t.Errorf("%s: kept = %v, want %v", name, err == nil, c.kept)
 		}
 		_ = lock.Close()
+	}
+}
+
+func TestCPUSet(t *testing.T) {
+	for n, want := range map[int]string{1: "1 0", 2: "3 0-1", 32: "ffffffff 0-31", 72: "ff,ffffffff,ffffffff 0-71"} {
+		if mask, list := cpuSet(n); mask+" "+list != want {
+			t.Errorf("%d CPUs are %s and %s, want %s", n, mask, list, want)
+		}
 	}
 }

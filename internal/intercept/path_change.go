@@ -1,0 +1,35 @@
+package intercept
+
+import "golang.org/x/sys/unix"
+
+// These calls fail in the kernel's tree, as they do on Linux for a user who is not root.
+
+func (c *call) mkdir(p pathArg) result {
+	p.flags = unix.AT_SYMLINK_NOFOLLOW
+	e, err := c.lookUp(p)
+	switch {
+	case !e.hidden:
+		return pass
+	case e.vacant:
+		err = unix.EACCES
+	case err == nil:
+		err = unix.EEXIST
+	}
+	return status(err)
+}
+
+// remove serves unlink, rmdir and the old name of rename.
+func (c *call) remove(p pathArg) result {
+	p.flags = unix.AT_SYMLINK_NOFOLLOW
+	return c.withPath(p, func(*entry) result { return status(unix.EACCES) })
+}
+
+// chmod lets root's set-up scripts give a node the mode that it has already.
+func (c *call) chmod(p pathArg, mode int) result {
+	return c.withPath(p, func(e *entry) result {
+		if unix.Geteuid() == 0 && uint32(mode) == e.stat.Mode&^unix.S_IFMT {
+			return status(nil)
+		}
+		return status(unix.EPERM)
+	})
+}
