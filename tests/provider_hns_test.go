@@ -35,6 +35,7 @@ func hnsRow(spec string, without map[string]string) provider {
 		"mapped_rings":     "the rings are in private memory",
 		"doorbell_command": "the doorbell is a store",
 		"exact_arming":     "one register takes every doorbell, so any of them may have hidden an arm",
+		"max_mw":           "Linux's driver has windows, and reports a max_mw of 0",
 		"local_inv":        "rdma-core 46 took it from the provider",
 		"window_1":         "rdma-core 59 took windows from the provider",
 		"window_2":         "rdma-core 59 took windows from the provider",

@@ -64,6 +64,7 @@ type Model struct {
 	Opcodes   qp.OpcodeSet
 	AckDelay  uint8     // local_ca_ack_delay: the log of the longest wait before an ACK is sent
 	Handshake Handshake // on iWARP
+	Quirks    Quirks
 
 	// The errors that its completions can express, and so a fault rule can ask
 	// for. nil means all of them.

@@ -17,6 +17,21 @@ type Env struct {
 	Arena *uapi.Arena
 	// Warn tells the user of something that no errno or completion can carry.
 	Warn func(reason string)
+	// Release is that of the program's rdma-core.
+	Release Release
+
+	met map[*Bug]bool
+}
+
+// Model returns what the device can do, which may be less than its card can.
+func (e *Env) Model() *nic.Model { return e.Device().Model() }
+
+// Limits returns those of the device.
+func (e *Env) Limits() *nic.Limits { return &e.Model().Limits }
+
+// ActiveMTU returns that of the port that a QP is on.
+func (e *Env) ActiveMTU(q *nic.QP) verbs.MTU {
+	return e.Device().Ports()[max(q.Query().Port, 1)-1].Link().MTU
 }
 
 // Call is the driver-private part of one command. It is valid until the method

@@ -64,9 +64,12 @@ type Key struct {
 type Card struct {
 	*Profile
 
-	// Model is what the card can do. A device spec may lower it, so a Context
+	// Model is what the card can do. A device spec may change it, so a Context
 	// takes its limits from the device.
 	Model nic.Model
+	// Ceiling has the limits that a spec may raise above the driver's, and how far.
+	Ceiling nic.Limits
+	Claims
 
 	Description                 string // of the node
 	VendorID, PartID, HWVersion uint32

@@ -74,6 +74,7 @@ const (
 	wqeSize    = 1 << logWQESize
 	recordSize = 4
 	indexSize  = 4
+	maxSL      = 7
 )
 
 // A doorbell is one 64-bit store.

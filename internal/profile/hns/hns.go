@@ -6,6 +6,7 @@ package hns
 
 import (
 	"maps"
+	"math"
 	"math/bits"
 	"runtime"
 	"slices"
@@ -40,20 +41,32 @@ var Profile = &profile.Profile{
 
 // chip is what differs between the generations.
 type chip struct {
-	version   uint32 // by which the provider tells them apart
-	revision  uint8  // of the PCI function
-	cqeSize   uint32
-	spareSGEs uint32 // in each receive, for endOfList
-	directWQE bool
-	lacks     nic.Feature
+	version     uint32 // by which the provider tells them apart
+	revision    uint8  // of the PCI function
+	cqeSize     uint32
+	spareSGEs   uint32 // in each receive, for endOfList
+	directWQE   bool
+	lacks       nic.Feature
+	caps        profile.DeviceCaps
+	maxCQPeriod uint16
 }
 
 var chips = map[string]chip{
-	"hip08": {version: 0x100, revision: 0x21, cqeSize: 32, spareSGEs: 1, lacks: nic.FeatureUD},
-	// To push a direct WQE the provider asks for a copy of 32 bytes in steps of 64,
-	// which runs on until it faults. Only the code for arm64 ignores the length.
-	"hip09": {version: 0x130, revision: 0x30, cqeSize: 64, directWQE: runtime.GOARCH == "arm64"},
+	"hip08": {version: 0x100, revision: 0x21, cqeSize: 32, spareSGEs: 1, lacks: nic.FeatureUD, maxCQPeriod: 65},
+	"hip09": {version: 0x130, revision: 0x30, cqeSize: 64, directWQE: pushWorks, caps: profile.CapMemMgtExtensions, maxCQPeriod: math.MaxUint16},
 }
+
+// To push a direct WQE the provider asks for a copy of 32 bytes in steps of 64,
+// which runs on until it faults. Only the code for arm64 ignores the length.
+const pushWorks = runtime.GOARCH == "arm64"
+
+var (
+	pushCrashes    = &profile.Bug{Effect: "except on arm64, posting a single request to a QP with direct WQE crashes the program"}
+	inlineOverruns = &profile.Bug{
+		Effect:  "inline data does not wrap at the end of the extended SGE ring, so it overwrites the receive queue and the message arrives damaged",
+		FixedIn: 46,
+	}
+)
 
 const (
 	vendorHuawei = 0x19e5
@@ -78,7 +91,11 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	model.SendStatuses, model.RecvStatuses, model.VendorCodes = failures, failures, true
 	model.Limits.MaxQPWR, model.Limits.MaxSRQWR, model.Limits.MaxInline = maxLen, maxLen, 1024
 	return &profile.Card{
-		Model:           model,
+		Model: model,
+		Claims: profile.Claims{
+			DeviceCaps: profile.CapPortActiveEvent | profile.CapRCRNRNakGen | chip.caps, PortCaps: profile.PortCM,
+			PageSizes: profile.AnyPageSize, MaxMessage: qp.MaxMessage, MaxPKeys: 1, MaxCQPeriod: chip.maxCQPeriod,
+		},
 		VendorID:        vendorHuawei,
 		PartID:          part100GE,
 		HWVersion:       chip.version,
@@ -105,7 +122,7 @@ func (h chip) open(env *profile.Env, c *profile.Call) (_ profile.Context, err er
 	if err = x.doorbells.open(env); err != nil {
 		return nil, err
 	}
-	l := x.limits()
+	l := x.env.Limits()
 	resp := contextResp{
 		QPTableSize:  powerOfTwo(nic.FirstNumber + l.MaxQP),
 		SRQTableSize: powerOfTwo(nic.FirstNumber + l.MaxSRQ),
@@ -126,8 +143,6 @@ func (h chip) open(env *profile.Env, c *profile.Call) (_ profile.Context, err er
 	profile.Store(c.Out, resp)
 	return x, nil
 }
-
-func (x *context) limits() *nic.Limits { return &x.env.Device().Model().Limits }
 
 // ready is hw_ready of the reset page.
 func (x *context) ready() *atomic.Uint32 { return profile.Shared[atomic.Uint32](x.resetPage.Bytes, 0) }
@@ -156,6 +171,13 @@ func (x *context) AllocPD(c *profile.Call, pd *nic.PD) error {
 func (x *context) CreateAH(c *profile.Call, ah *nic.AH) error {
 	gid := ah.Attr().DGID
 	profile.Store(c.Out, createAHResp{MAC: [6]byte{2, 0, gid[12], gid[13], gid[14], gid[15]}})
+	return checkSL(ah.Attr().SL)
+}
+
+func checkSL(sl uint8) error {
+	if sl > maxSL {
+		return verbs.Errorf(syscall.EINVAL, "sl is %d, and hns has none above %d", sl, maxSL)
+	}
 	return nil
 }
 

@@ -26,7 +26,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 		return nil, err
 	}
 	q := &queuePair{ctx: x, core: spec.QP, sendCQ: spec.SendCQ.(*completionQueue), recvCQ: spec.RecvCQ.(*completionQueue)}
-	q.sq.doorbell, q.sq.ud, q.sq.maxSGE = spec.QP.SQDoorbell(), spec.QP.Config().Type == verbs.UD, x.limits().MaxSGE
+	q.sq.env, q.sq.doorbell, q.sq.ud = x.env, spec.QP.SQDoorbell(), spec.QP.Config().Type == verbs.UD
 	if err = q.locate(c.Process, &req, &spec.Cap); err != nil {
 		return nil, err
 	}
@@ -39,6 +39,9 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 			return nil, err
 		}
 		resp.Flags, resp.DirectPage = resp.Flags|hasDirectWQE, q.sq.page.Offset
+		if !pushWorks {
+			x.env.Met(pushCrashes)
+		}
 	}
 	x.watch(&q.sq)
 	profile.Store(c.Out, resp)
@@ -97,8 +100,11 @@ func extLen(sqLen uint32, size *verbs.QPCap, ud, extSGE bool) uint32 {
 
 func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) { return &q.sq, &q.rq }
 
-// Modify does the kernel driver's share of two transitions.
+// Modify does the kernel driver's share of a transition.
 func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error {
+	if err := q.check(attr, *mask); err != nil {
+		return err
+	}
 	moving := *mask&verbs.AttrState != 0
 	if moving && attr.State == verbs.StateErr {
 		q.sq.takeRecord()
@@ -109,6 +115,19 @@ func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAt
 		q.ctx.watch(&q.sq)
 	}
 	return err
+}
+
+// check refuses what the driver does, and other drivers do not.
+func (q *queuePair) check(attr *verbs.QPAttr, mask verbs.QPAttrMask) error {
+	switch active := q.ctx.env.ActiveMTU(q.core); {
+	case mask&verbs.AttrState != 0 && attr.State == verbs.StateSQD:
+		return verbs.Errorf(syscall.EINVAL, "hns has no SQD state")
+	case mask&verbs.AttrPathMTU != 0 && attr.PathMTU > active && attr.PathMTU <= verbs.MTU4096:
+		return verbs.Errorf(syscall.EINVAL, "path_mtu of %d bytes is above the port's active MTU of %d", attr.PathMTU.Bytes(), active.Bytes())
+	case mask&verbs.AttrAddr != 0:
+		return checkSL(attr.Addr.SL)
+	}
+	return nil
 }
 
 // leave ends what the QP has in the context's doorbells and CQs.

@@ -109,7 +109,7 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (profile.SRQ
 	if err != nil {
 		return nil, err
 	}
-	spec.MaxWR = min(n, x.limits().MaxSRQWR)
+	spec.MaxWR = min(n, x.env.Limits().MaxSRQWR)
 	profile.Store(c.Out, createSRQResp{SRQN: spec.SRQ.Num(), Flags: req.Flags & hasRecord})
 	return q, nil
 }

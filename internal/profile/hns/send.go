@@ -20,7 +20,7 @@ type sendQueue struct {
 	page     *uapi.Region // for direct WQEs, or nil
 	doorbell *reset.Doorbell
 	ud       bool
-	maxSGE   uint32
+	env      *profile.Env
 
 	rung, head       uint16 // the latest head that was found, and that got through
 	fetched, retired uint32
@@ -198,8 +198,8 @@ func (q *sendQueue) decodePayload(wqe []byte, wr *verbs.SendWR) error {
 		return q.decodeInline(wqe, wr)
 	}
 	n := wqeNumSGE.Get32(wqe)
-	if n > q.maxSGE {
-		return fmt.Errorf("a send request has %d SGEs, and max_sge is %d", n, q.maxSGE)
+	if most := q.env.Limits().MaxSGE; n > most {
+		return fmt.Errorf("a send request has %d SGEs, and max_sge is %d", n, most)
 	}
 	var inWQE uint32
 	if !q.ud {
@@ -227,6 +227,9 @@ func (q *sendQueue) decodeInline(wqe []byte, wr *verbs.SendWR) error {
 		var err error
 		if room, err = q.extended(wqe, wqeNumSGE.Get32(wqe)); err != nil {
 			return err
+		}
+		if len(room) > 0 && wqeExtStart.Get32(wqe)%q.ext.Len+wqeNumSGE.Get32(wqe) > q.ext.Len {
+			q.env.Met(inlineOverruns)
 		}
 	case q.ud:
 		length, room = udInlineLength.Get32(wqe), make([]byte, 0, segmentSize)

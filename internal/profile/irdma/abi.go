@@ -9,7 +9,9 @@ import (
 
 const abiVersion = 5
 
-// Old providers send only the first 8 bytes.
+// Up to this release, providers send only the first 8 bytes of contextReq.
+const lastShortRequest = 47
+
 type contextReq struct {
 	_    [8]byte
 	Mask uint64
@@ -55,6 +57,8 @@ const (
 	maxInline    = 101
 	maxQPWR      = (polarity.MaxRing - sqReserved) / chunkQuanta
 	maxCQE       = 1<<20 - 2
+	maxMessage   = 1<<31 - 1
+	groupSize    = 8 // QPs in a multicast group
 
 	chunkQuanta      = 8   // no WQE crosses a multiple of this
 	sqReserved       = 258 // quanta

@@ -109,6 +109,9 @@ func (c *codec) encodeMessage(b []byte, wc *verbs.Completion) (slots int) {
 		cqeHasKey.SetBool(b, true)
 	case verbs.WriteImm:
 		cqeOpcode.Set(b, opReceivedWriteImm)
+		if !c.iWARP {
+			c.Env.Met(plainWriteImm)
+		}
 		fallthrough
 	case verbs.SendImm:
 		cqeExtended.SetBool(b, true)

@@ -3,6 +3,7 @@
 package irdma
 
 import (
+	"cmp"
 	"syscall"
 
 	"gsiw/internal/nic"
@@ -34,8 +35,22 @@ var Profile = &profile.Profile{
 func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	d := driver{iWARP: t == verbs.IWARP, retriesAreFatal: options["retry_status"] == "fatal_err"}
 	pci := &ibdev.PCI{Vendor: 0x8086, Device: 0x1592, Revision: 2} // E810-C for QSFP
+	model := d.model(t)
+	ceiling := model.Limits
+	l := &model.Limits
+	l.MaxMRSize, l.MaxQPRdAtom = 1<<45, 127
+	l.MaxMcastQPAttach, l.MaxTotalMcastQPAttach = min(l.MaxMcastQPAttach, groupSize), l.MaxMcastGrp*groupSize
+	claims := profile.Claims{
+		DeviceCaps: profile.CapMemWindow | profile.CapMemMgtExtensions | profile.CapRCRNRNakGen, PortCaps: profile.PortCM,
+		PageSizes: 4<<10 | 2<<20 | 1<<30, MaxMessage: maxMessage, LID: 1,
+	}
+	if !d.iWARP {
+		claims.PortCaps, claims.MaxPKeys = claims.PortCaps|profile.PortIPGIDs, 1
+	}
 	return &profile.Card{
-		Model:           d.model(t),
+		Model:           model,
+		Ceiling:         ceiling,
+		Claims:          claims,
 		VendorID:        uint32(pci.Vendor),
 		PartID:          uint32(pci.Device),
 		HWVersion:       uint32(pci.Revision),
@@ -62,9 +77,19 @@ func (d driver) model(t verbs.Transport) nic.Model {
 	return m
 }
 
+var (
+	plainWriteImm = &profile.Bug{
+		Effect: "ibv_poll_cq reports a write with immediate as IBV_WC_RECV, not as IBV_WC_RECV_RDMA_WITH_IMM", FixedIn: 52,
+	}
+	lengthWraps = &profile.Bug{
+		Effect: "it cuts the length of an SGE to 31 bits, so one of 2 GiB, which is above max_msg_sz, is empty; an empty one was posted in a region of that size",
+	}
+)
+
 type context struct {
 	*polarity.Context
 	driver
+	hugeRegions map[verbs.Key]bool // those that an SGE above maxMessage fits in
 }
 
 func (d driver) open(env *profile.Env, c *profile.Call) (profile.Context, error) {
@@ -73,7 +98,10 @@ func (d driver) open(env *profile.Env, c *profile.Call) (profile.Context, error)
 		return nil, err
 	}
 	d.knowsRNR = profile.Load[contextReq](c.In).Mask&supportsWQEFormat2 != 0
-	l := shared.Limits()
+	if len(c.In) < profile.Sizeof[contextReq]() {
+		env.Release = cmp.Or(env.Release, lastShortRequest)
+	}
+	l := env.Limits()
 	profile.Store(c.Out, contextResp{
 		MaxPDs: l.MaxPD, MaxQPs: l.MaxQP, KernelVersion: abiVersion, HardwareRevision: generation2,
 		Features: featureRTSEvent | featureResizeCQ, DoorbellOffset: shared.Page.Offset,
@@ -81,7 +109,14 @@ func (d driver) open(env *profile.Env, c *profile.Call) (profile.Context, error)
 		MaxRQQuanta: polarity.MaxRing, MaxSQQuanta: polarity.MaxRing, SQChunk: chunkQuanta,
 		MinCQSize: 1, MaxCQSize: l.MaxCQE + 1,
 	})
-	return &context{shared, d}, nil
+	return &context{shared, d, map[verbs.Key]bool{}}, nil
+}
+
+func (x *context) RegMR(_ *profile.Call, m *nic.MR) error {
+	if m.Layout().Length > maxMessage {
+		x.hugeRegions[m.Key()] = true
+	}
+	return nil
 }
 
 func (x *context) ClaimMR(c *profile.Call, _, _ uint64) (func(), error) {
@@ -141,7 +176,24 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (profile.QP, e
 		return nil, err
 	}
 	spec.Cap.MaxSendWR, spec.Cap.MaxRecvWR = (max(cfg.SQLen, sqReserved)-sqReserved)>>sq, cfg.RQLen-1
-	return q, nil
+	return &queuePair{QP: q, core: spec.QP}, nil
+}
+
+type queuePair struct {
+	*polarity.QP
+	core  *nic.QP
+	spent bool // it was in use, and has been moved to RESET
+}
+
+// Modify refuses a second life, since the driver takes RESET for the card's error state.
+func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error {
+	if q.spent && *mask&verbs.AttrState != 0 && attr.State >= verbs.StateInit && attr.State <= verbs.StateRTS {
+		return verbs.Errorf(syscall.EINVAL, "irdma cannot use QP %d again after RESET: destroy it, and create another", q.core.Num())
+	}
+	used := q.core.State() != verbs.StateReset
+	err := apply()
+	q.spent = q.spent || used && q.core.State() == verbs.StateReset
+	return err
 }
 
 func (x *context) CreateSRQ(*profile.Call, *profile.SRQSpec) (profile.SRQ, error) {

@@ -2,6 +2,7 @@ package irdma
 
 import (
 	"fmt"
+	"syscall"
 
 	"gsiw/internal/profile/polarity"
 	"gsiw/verbs"
@@ -60,8 +61,17 @@ func (c *codec) DecodeSend(wqe []byte, wr *verbs.SendWR) (err error) {
 	if wqeInline.IsSet(wqe) {
 		return decodeInline(wqe, wr)
 	}
-	wr.SGEs, err = appendFragments(wr.SGEs, wqe, !wqeHasImm.IsSet(wqe))
-	return err
+	if wr.SGEs, err = c.appendFragments(wr.SGEs, wqe, !wqeHasImm.IsSet(wqe)); err != nil {
+		return err
+	}
+	var length uint64
+	for _, sge := range wr.SGEs {
+		length += uint64(sge.Length)
+	}
+	if length > maxMessage {
+		return verbs.Errorf(syscall.EMSGSIZE, "a message of %d bytes is above max_msg_sz, which is %d", length, maxMessage)
+	}
+	return nil
 }
 
 func decodeImm(wqe []byte, wr *verbs.SendWR) error {
@@ -94,21 +104,24 @@ func decodeInline(wqe []byte, wr *verbs.SendWR) error {
 }
 
 // appendFragments reads the list of a WQE, whose first place an immediate may have taken.
-func appendFragments(sges []verbs.SGE, wqe []byte, first bool) ([]verbs.SGE, error) {
+func (c *codec) appendFragments(sges []verbs.SGE, wqe []byte, first bool) ([]verbs.SGE, error) {
 	extra, rest := int(wqeExtra.Get(wqe)), wqe[polarity.Quantum:]
 	if extra > len(rest)/fragmentSize {
 		return sges, fmt.Errorf("a request has %d more fragments, and room for %d", extra, len(rest)/fragmentSize)
 	}
 	if first {
-		sges = appendFragment(sges, wqe)
+		sges = c.appendFragment(sges, wqe)
 	}
 	for i := range extra {
-		sges = appendFragment(sges, rest[i*fragmentSize:])
+		sges = c.appendFragment(sges, rest[i*fragmentSize:])
 	}
 	return sges, nil
 }
 
-func appendFragment(sges []verbs.SGE, b []byte) []verbs.SGE {
+func (c *codec) appendFragment(sges []verbs.SGE, b []byte) []verbs.SGE {
+	if !fragmentLength.IsSet(b) && c.hugeRegions[verbs.Key(fragmentKey.Get(b))] {
+		c.Env.Met(lengthWraps)
+	}
 	return polarity.AppendSGE(sges, fragmentAddr.Get(b), fragmentLength.Get32(b), fragmentKey.Get32(b))
 }
 
@@ -124,7 +137,7 @@ func decodeBind(wqe []byte) verbs.Binding {
 	return b
 }
 
-func (*codec) DecodeRecv(wqe []byte, wr *verbs.RecvWR) (err error) {
-	wr.SGEs, err = appendFragments(wr.SGEs, wqe, true)
+func (c *codec) DecodeRecv(wqe []byte, wr *verbs.RecvWR) (err error) {
+	wr.SGEs, err = c.appendFragments(wr.SGEs, wqe, true)
 	return err
 }

@@ -76,13 +76,10 @@ func NewContext(env *profile.Env, l *Layout) (*Context, error) {
 	return x, nil
 }
 
-// Limits returns those of the device.
-func (x *Context) Limits() *nic.Limits { return &x.Env.Device().Model().Limits }
-
 // Lenient lets through any depth that fits a ring, as the drivers do: a card's
 // max_qp_wr allows for the longest WQEs. A limit that the user has lowered holds.
 func (x *Context) Lenient(c verbs.QPCap, cardLimit uint32) verbs.QPCap {
-	if x.Limits().MaxQPWR == cardLimit {
+	if x.Env.Limits().MaxQPWR == cardLimit {
 		c.MaxSendWR, c.MaxRecvWR = min(c.MaxSendWR, cardLimit), min(c.MaxRecvWR, cardLimit)
 	}
 	return c

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"gsiw/cq"
+	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/verbs"
 )
@@ -14,7 +15,7 @@ type completionQueue struct {
 	writer dma.Writer
 	bell   *doorbell
 	qps    map[verbs.QPN]*queuePair
-	warn   func(reason string)
+	env    *profile.Env
 	broken bool // the ring could not be written
 
 	consumed, published uint32
@@ -83,6 +84,9 @@ func (q *completionQueue) pushRecv(owner *queuePair, c *verbs.Completion) bool {
 		}
 		q.stage(owner, kind, code)
 	}
+	if int(code) >= len(recvStatuses.byCode) {
+		q.env.Met(falseSuccess)
+	}
 	e := q.newest
 	id.Set(e, c.ID)
 	cqeLength.Set(e, uint64(c.Length))
@@ -92,6 +96,7 @@ func (q *completionQueue) pushRecv(owner *queuePair, c *verbs.Completion) bool {
 		cqeIsWrite.SetBool(e, c.Opcode == verbs.WriteImm)
 		cqeImmediate.Set(e, uint64(c.Imm))
 	case verbs.SendInv:
+		q.env.Met(lostWithInv)
 		cqeInvalidate.SetBool(e, true)
 		cqeImmediate.Set(e, uint64(c.Invalidated))
 	}
@@ -119,7 +124,7 @@ func (q *completionQueue) Publish() {
 	q.published += w.Staged()
 	if err := w.Flush(); err != nil && !q.broken {
 		q.broken = true
-		q.warn(err.Error())
+		q.env.Warn(err.Error())
 	}
 	q.newest = nil
 	w.Next %= 2 * w.Len // its own wrap would not fall on the end of a lap
@@ -175,6 +180,7 @@ func (q *completionQueue) void(owner *queuePair, kinds ...uint64) {
 		}
 	}
 	if len(flags) > 0 {
+		q.env.Met(deadQPsCQEs)
 		_, _ = ring.Mem.Write(flags) // as above
 	}
 }

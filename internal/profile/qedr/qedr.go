@@ -40,12 +40,20 @@ const (
 )
 
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
-	protocol := "RoCE"
+	protocol, pkeys := "RoCE", uint16(1)
 	if t == verbs.IWARP {
-		protocol = "iWARP"
+		protocol, pkeys = "iWARP", 0
 	}
+	model := newModel(t)
+	ceiling := model.Limits
+	lowerToDriver(&model)
 	return &profile.Card{
-		Model:           newModel(t),
+		Model:   model,
+		Ceiling: ceiling,
+		Claims: profile.Claims{
+			DeviceCaps: profile.CapCurrQPStateMod | profile.CapRCRNRNakGen | profile.CapMemMgtExtensions, PortCaps: profile.PortIPGIDs,
+			PageSizes: profile.AnyPageSize, MaxMessage: qp.MaxMessage, MaxPKeys: pkeys, MaxVLs: 4,
+		},
 		Description:     "QLogic 579xx RoCE HCA",
 		VendorID:        pciVendor,
 		PartID:          pciDevice,
@@ -75,6 +83,22 @@ func newModel(t verbs.Transport) nic.Model {
 	return m
 }
 
+// lowerToDriver applies the limits of Linux's qed that the rings do not need.
+func lowerToDriver(m *nic.Model) {
+	l := &m.Limits
+	l.MaxMR, l.MaxMRSize, l.MaxQPRdAtom, l.MaxQPInitRdAtom = maxMR-2, 1<<40, 32, 32
+	if m.Transport == verbs.IWARP {
+		l.MaxInline, l.MaxCQ = 128, l.MaxQP
+	}
+}
+
+var (
+	deadQPsCQEs   = &profile.Bug{Effect: "the CQEs of a QP that is reset or destroyed stay in the CQ, and on the card polling them corrupts memory; gsiwd has the provider skip them"}
+	lostWithInv   = &profile.Bug{Effect: "a receive that invalidated a key lacks IBV_WC_WITH_INV"}
+	falseSuccess  = &profile.Bug{Effect: "a receive whose status code is above 7 is reported as a success"}
+	spareReceives = &profile.Bug{Effect: "it takes more receives than max_recv_wr, and then reports wrong wr_ids"}
+)
+
 type context struct {
 	profile.Base
 	*window
@@ -83,7 +107,7 @@ type context struct {
 }
 
 func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
-	l := &env.Device().Model().Limits
+	l := env.Limits()
 	recovery := profile.Load[contextReq](c.In).Flags&flagDoorbellRecovery != 0
 	w, err := newWindow(env.Arena, recovery)
 	if err != nil {
@@ -96,8 +120,6 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 	})
 	return &context{window: w, env: env, qps: map[verbs.QPN]*queuePair{}}, nil
 }
-
-func (x *context) model() *nic.Model { return x.env.Device().Model() }
 
 func (x *context) AllocPD(c *profile.Call, pd *nic.PD) error {
 	profile.Store(c.Out, allocPDResp{ID: pd.Num()})
@@ -113,13 +135,13 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 		return nil, err
 	}
 	q := &completionQueue{
-		writer: dma.Writer{Ring: ring, Valid: cqeToggle}, qps: x.qps, warn: x.env.Warn,
+		writer: dma.Writer{Ring: ring, Valid: cqeToggle}, qps: x.qps, env: x.env,
 		arming: arming{wake: spec.CQ.Publish, unreadEvents: spec.UnreadEvents},
 	}
 	if q.bell, err = x.add(spec.CQ.Doorbell()); err != nil {
 		return nil, err
 	}
-	spec.Entries = min(ring.Len-1, x.model().Limits.MaxCQE)
+	spec.Entries = min(ring.Len-1, x.env.Limits().MaxCQE)
 	resp := createCQResp{ICID: q.bell.icid()}
 	resp.Doorbell, resp.Record = q.bell.offsets()
 	profile.Store(c.Out, resp)
@@ -135,7 +157,7 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 	if err = q.producers.Check(producersSize); err != nil {
 		return nil, err
 	}
-	spec.MaxSGE = x.model().Limits.MaxSRQSGE
+	spec.MaxSGE = x.env.Limits().MaxSRQSGE
 	profile.Store(c.Out, createSRQResp{ID: uint16(spec.SRQ.Num())})
 	return q, nil
 }

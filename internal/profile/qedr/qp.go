@@ -24,7 +24,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (profile.QP, e
 	if err := profile.NeedRoom[createQPResp](c); err != nil {
 		return nil, err
 	}
-	req, limits, size := profile.Load[createQPReq](c.In), &x.model().Limits, &spec.Cap
+	req, limits, size := profile.Load[createQPReq](c.In), x.env.Limits(), &spec.Cap
 	q := &queuePair{
 		ctx: x, core: spec.QP, handle: uint64(req.HandleHigh)<<32 | uint64(req.HandleLow), shared: spec.SRQ != nil,
 		sendCQ: spec.SendCQ.(*completionQueue), recvCQ: spec.RecvCQ.(*completionQueue),
@@ -56,7 +56,7 @@ func (q *queuePair) makeQueues(c *profile.Call, req *createQPReq, size *verbs.QP
 	if q.rq.chain, err = newChain("the receive queue", c.Process, req.RQ, size.MaxRecvWR, maxSGE); err != nil {
 		return err
 	}
-	q.rq.depth, q.rq.warn = size.MaxRecvWR, q.ctx.env.Warn
+	q.rq.depth, q.rq.env = size.MaxRecvWR, q.ctx.env
 	q.rq.bell, err = q.ctx.add(q.core.RQDoorbell())
 	return err
 }
@@ -69,7 +69,7 @@ func (q *queuePair) response() createQPResp {
 		resp.RQICID = q.rq.bell.icid()
 		resp.RQDoorbell, resp.RQRecord = q.rq.bell.offsets()
 	}
-	if q.ctx.model().Has(nic.FeatureAtomics) {
+	if q.ctx.env.Model().Has(nic.FeatureAtomics) {
 		resp.Atomics = 1
 	}
 	return resp
@@ -84,10 +84,17 @@ func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) {
 
 // Modify implements profile.Modifier.
 func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error {
+	iWARP := q.ctx.env.Model().Transport == verbs.IWARP
+	if iWARP && *mask&(verbs.AttrAddr|verbs.AttrPathMTU) != 0 {
+		return verbs.Errorf(syscall.EINVAL, "over iWARP a QP of qedr takes neither an address nor a path_mtu")
+	}
+	if *mask&verbs.AttrPathMTU != 0 && attr.PathMTU <= verbs.MTU4096 {
+		attr.PathMTU = min(attr.PathMTU, q.ctx.env.ActiveMTU(q.core)) // as the driver does, in silence
+	}
 	if *mask&verbs.AttrState == 0 || attr.State != verbs.StateReset {
 		return apply()
 	}
-	if q.ctx.model().Transport == verbs.IWARP {
+	if iWARP {
 		return verbs.Errorf(syscall.EOPNOTSUPP, "over iWARP the qedr provider never rewinds its rings, so a QP cannot be reset")
 	}
 	err := apply()

@@ -1,6 +1,7 @@
 package qedr
 
 import (
+	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/verbs"
 )
@@ -10,7 +11,7 @@ type recvQueue struct {
 	chain
 	bell  *doorbell
 	depth uint32
-	warn  func(reason string)
+	env   *profile.Env
 }
 
 // Latch implements nic.Latch.
@@ -18,7 +19,7 @@ func (q *recvQueue) Latch(value uint64, _ bool) {
 	q.advanceTo(wqeCount(doorbellWQEs.Of(value)))
 	// The provider counts elements, and so lets more requests in than it has wr_ids for.
 	if q.waiting() > int(q.depth)+1 {
-		q.warn("more receives are posted than max_recv_wr, so the qedr provider will report wrong wr_ids")
+		q.env.Met(spareReceives)
 	}
 }
 

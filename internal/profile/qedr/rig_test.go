@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"gsiw/cq"
+	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/profile/dma/dmatest"
 	"gsiw/internal/uapi"
@@ -68,7 +69,8 @@ func newRig(t testing.TB) *rig {
 
 	q := &r.qp
 	q.handle, q.sq.depth, q.rq.depth = testHandle, testDepth, testDepth
-	q.rq.warn = func(reason string) { r.warning = reason }
+	env := &profile.Env{Warn: func(reason string) { r.warning = reason }}
+	q.rq.env = env
 	q.sq.bell, q.rq.bell = bell(reset.SQ, q.sq.Latch), bell(reset.RQ, q.rq.Latch)
 	q.sq.chain, err = newChain("sq", &r.mem, extent{r.sqAddr, sqLen * 16}, testDepth, maxSendElements)
 	r.must(err)
@@ -80,7 +82,7 @@ func newRig(t testing.TB) *rig {
 	r.cq = cq.New(cq.Config{Ring: &r.ring, Notify: func() { r.events++; r.unread++ }})
 	r.ring = completionQueue{
 		writer: dma.Writer{Ring: entries, Valid: cqeToggle}, bell: bell(reset.CQ, r.ring.Latch),
-		qps:    map[verbs.QPN]*queuePair{testQPN: q},
+		env: env, qps: map[verbs.QPN]*queuePair{testQPN: q},
 		arming: arming{wake: r.cq.Wake, unreadEvents: func() int { return r.unread }},
 	}
 	return r

@@ -74,7 +74,7 @@ func (q *completionQueue) Resize(c *profile.Call, entries uint32) (uint32, error
 	if q.region != nil && q.Pending() && entries < q.visible {
 		return 0, verbs.Errorf(syscall.EINVAL, "the CQ holds %d completions, and cannot shrink to %d", q.visible, entries)
 	}
-	capacity := min(capacityFor(entries), q.ctx.limits().MaxCQE)
+	capacity := min(capacityFor(entries), q.ctx.env.Limits().MaxCQE)
 	next, err := newRing(q.ctx.env.Arena, capacity+1, profile.Sizeof[cqe]())
 	if err != nil {
 		return 0, err

@@ -28,8 +28,18 @@ var Profile = &profile.Profile{
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	model := nic.FullModel(t)
 	model.VendorCodes = true
+	ceiling := model.Limits
+	model.Limits.MaxCQE, model.Limits.MaxSRQSGE = 1<<15-1, 27
 	return &profile.Card{
-		Model:       model,
+		Model:   model,
+		Ceiling: ceiling,
+		Claims: profile.Claims{
+			DeviceCaps: profile.CapBadPKeyCounter | profile.CapBadQKeyCounter | profile.CapPortActiveEvent |
+				profile.CapSysImageGUID | profile.CapRCRNRNakGen | profile.CapSRQResize | profile.CapMemWindow |
+				profile.CapMemMgtExtensions | profile.CapMemWindowType2B | profile.CapAtomicWrite,
+			PortCaps: profile.PortCM, PageSizes: profile.AnyPageSize, MaxMessage: qp.MaxMessage,
+			MaxResRdAtom: 0x3f000, MaxPKeys: 64, MaxVLs: 1,
+		},
 		Description: "rxe",
 		VendorID:    0xffffff,
 		Width:       1, // 1X
@@ -42,8 +52,6 @@ type context struct {
 	profile.Base
 	env *profile.Env
 }
-
-func (x *context) limits() *nic.Limits { return &x.env.Device().Model().Limits }
 
 func (x *context) CreateAH(c *profile.Call, ah *nic.AH) error {
 	profile.Store(c.Out, createAHResp{Num: ah.Num()})
@@ -72,7 +80,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 	if err = profile.NeedRoom[createQPResp](c); err != nil {
 		return nil, err
 	}
-	q, size, limits := &queuePair{}, &spec.Cap, x.limits()
+	q, size, limits := &queuePair{sq: sendQueue{env: x.env}}, &spec.Cap, x.env.Limits()
 	// SGEs and inline data share their room, which an atomic write needs too.
 	size.MaxSendSGE = max(size.MaxSendSGE, (size.MaxInline+sgeSize-1)/sgeSize, 1)
 	q.sq.room = size.MaxSendSGE * sgeSize
@@ -127,7 +135,7 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 	return q, nil
 }
 
-func (q *sharedQueue) granted() uint32 { return min(q.mask, q.ctx.limits().MaxSRQWR) }
+func (q *sharedQueue) granted() uint32 { return min(q.mask, q.ctx.env.Limits().MaxSRQWR) }
 
 // Resize moves the posted receives to a new ring, which the provider then maps.
 func (q *sharedQueue) Resize(c *profile.Call, maxWR uint32) (uint32, error) {

@@ -26,7 +26,7 @@ func newArena(t testing.TB) *uapi.Arena {
 }
 
 func newSendQueue(t testing.TB) *sendQueue {
-	q := &sendQueue{room: 2 * sgeSize}
+	q := &sendQueue{env: &profile.Env{}, room: 2 * sgeSize}
 	q.ring = must(newRing(newArena(t), 3, profile.Sizeof[sendWQE]()+int(q.room)))
 	t.Cleanup(q.Close)
 	return q

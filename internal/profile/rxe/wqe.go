@@ -10,9 +10,14 @@ import (
 
 const knownFlags = verbs.Fence | verbs.Signaled | verbs.Solicited | verbs.Inline
 
+var emptyInlineList = &profile.Bug{
+	Effect: "ibv_wr_set_inline_data_list records no length, so the message is sent empty", FixedIn: 64,
+}
+
 // sendQueue is a qp.SendQueue.
 type sendQueue struct {
 	workRing
+	env     *profile.Env
 	room    uint32                                // bytes for SGEs or inline data in each WQE
 	address func(num uint32) (verbs.AHAttr, bool) // on a UD queue pair
 }
@@ -34,7 +39,11 @@ func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 			return true, err
 		}
 	}
-	return true, decodePayload(&w, slot[profile.Sizeof[sendWQE]():][:q.room], wr)
+	tail := slot[profile.Sizeof[sendWQE]():][:q.room]
+	if w.Length == 0 && w.NumSGE == 0 && profile.Load[uint64](tail) != 0 {
+		q.env.Met(emptyInlineList)
+	}
+	return true, decodePayload(&w, tail, wr)
 }
 
 func (q *sendQueue) Unfetched() int {
@@ -44,6 +53,9 @@ func (q *sendQueue) Unfetched() int {
 
 // Retire reports false because the provider rings after every post.
 func (q *sendQueue) Retire() bool {
+	if q.env.Has(emptyInlineList) { // so that data which has no length stands out
+		profile.Store(q.slot(q.consumer)[profile.Sizeof[sendWQE]():], uint64(0))
+	}
 	q.release()
 	return false
 }

@@ -4,6 +4,9 @@
 package siw
 
 import (
+	"os"
+	"syscall"
+
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/qp"
@@ -33,7 +36,11 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	l := &model.Limits
 	l.MaxSGE, l.MaxSRQSGE, l.MaxSGERd, l.MaxInline = maxSGE, maxSGE, 1, maxInline
 	return &profile.Card{
-		Model:       model,
+		Model: model,
+		Claims: profile.Claims{
+			DeviceCaps: profile.CapMemMgtExtensions, PortCaps: profile.PortCM,
+			PageSizes: uint64(os.Getpagesize()), MaxMessage: qp.MaxMessage, MaxResRdAtom: l.MaxQP * l.MaxQPRdAtom,
+		},
 		Description: "Software iWARP stack",
 		VendorID:    0x626d74,
 		PartID:      1,
@@ -53,8 +60,6 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 	return &context{env: env}, nil
 }
 
-func (x *context) limits() *nic.Limits { return &x.env.Device().Model().Limits }
-
 func (x *context) RegMR(c *profile.Call, m *nic.MR) error {
 	profile.Store(c.Out, regMRResp{STag: m.Key()})
 	return nil
@@ -68,7 +73,7 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 	if err != nil {
 		return nil, err
 	}
-	spec.Entries = min(uint32(e.n), x.limits().MaxCQE)
+	spec.Entries = min(uint32(e.n), x.env.Limits().MaxCQE)
 	profile.Store(c.Out, createCQResp{ID: spec.CQ.Num(), Len: uint32(e.n), Offset: e.region.Offset})
 	return newCompletionQueue(e), nil
 }
@@ -83,6 +88,9 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 		return nil, err
 	}
 	q, size := &queuePair{}, &spec.Cap
+	if size.MaxSendWR == 0 {
+		return nil, verbs.Errorf(syscall.EINVAL, "max_send_wr is 0, and siw has no QP without a send queue")
+	}
 	if q.sq.entries, err = newEntries[sqe](x.env.Arena, size.MaxSendWR, 0); err != nil {
 		return nil, err
 	}
@@ -94,7 +102,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 		}
 		resp.RQLen, resp.RQOffset = uint32(q.rq.n), q.rq.region.Offset
 	}
-	limits := x.limits()
+	limits := x.env.Limits()
 	size.MaxSendWR, size.MaxRecvWR = min(resp.SQLen, limits.MaxQPWR), min(resp.RQLen, limits.MaxQPWR)
 	size.MaxInline = limits.MaxInline
 	profile.Store(c.Out, resp)
@@ -115,11 +123,14 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 	if err = profile.NeedRoom[createSRQResp](c); err != nil {
 		return nil, err
 	}
+	if spec.Limit > spec.MaxWR {
+		return nil, verbs.Errorf(syscall.EINVAL, "srq_limit %d is above max_wr %d", spec.Limit, spec.MaxWR)
+	}
 	q := &recvQueue{}
 	if q.entries, err = newEntries[rqe](x.env.Arena, spec.MaxWR, 0); err != nil {
 		return nil, err
 	}
-	spec.MaxWR = min(uint32(q.n), x.limits().MaxSRQWR)
+	spec.MaxWR = min(uint32(q.n), x.env.Limits().MaxSRQWR)
 	profile.Store(c.Out, createSRQResp{Len: uint32(q.n), Offset: q.region.Offset})
 	return q, nil
 }

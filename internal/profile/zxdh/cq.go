@@ -125,7 +125,10 @@ func (c *codec) encodeMessage(b []byte, wc *verbs.Completion) {
 	case verbs.SendInv:
 		cqeHasKey.SetBool(b, true)
 		cqeKey.Set(b, uint64(wc.Invalidated))
-	case verbs.SendImm, verbs.WriteImm:
+	case verbs.SendImm:
+		c.Env.Met(sendAsWrite)
+		fallthrough
+	case verbs.WriteImm:
 		cqeHasImm.SetBool(b, true)
 		cqeImm.Set(b, uint64(wc.Imm))
 	}

@@ -35,7 +35,12 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	l.MaxQPWR, l.MaxSRQWR = maxQPWR, polarity.MaxRing-1
 	pci := &ibdev.PCI{Vendor: 0x1cf2, Device: 0x8049} // E312
 	return &profile.Card{
-		Model:    m,
+		Model: m,
+		// No kernel has the driver. The flags are those of irdma, from which it descends.
+		Claims: profile.Claims{
+			DeviceCaps: profile.CapMemWindow | profile.CapMemMgtExtensions | profile.CapRCRNRNakGen, PortCaps: profile.PortCM | profile.PortIPGIDs,
+			PageSizes: 4<<10 | 2<<20 | 1<<30, MaxMessage: qp.MaxMessage, MaxPKeys: 1,
+		},
 		VendorID: uint32(pci.Vendor),
 		PartID:   uint32(pci.Device),
 		PCI:      pci,
@@ -44,6 +49,8 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		Open:     open,
 	}
 }
+
+var sendAsWrite = &profile.Bug{Effect: "a send with immediate is reported as IBV_WC_RECV_RDMA_WITH_IMM"}
 
 type context struct {
 	*polarity.Context
@@ -56,7 +63,7 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := shared.Limits()
+	l := env.Limits()
 	profile.Store(c.Out, contextResp{
 		MaxPDs: l.MaxPD, MaxQPs: l.MaxQP, KernelVersion: abiVersion, DoorbellType: doorbellsInBAR,
 		Features: featureResizeCQ, ChipRevision: chipRevision,

@@ -1,8 +1,6 @@
 package uverbs
 
 import (
-	"cmp"
-
 	"golang.org/x/sys/unix"
 
 	"gsiw/cq"
@@ -91,9 +89,14 @@ func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
 	return resizeCQResp{CQE: q.Entries()}, err
 }
 
+// modifyCQ has nothing to change. Its count and period say how long an event may
+// be held back, and the device never holds one.
 func (c *call) modifyCQ(req *modifyCQReq) (none, error) {
 	_, err := lookup[*completionQueue](c, req.CQ)
-	return none{}, cmp.Or(err, verbs.Errorf(unix.EOPNOTSUPP, "%s does not moderate completion events", c.dev.Name()))
+	if err == nil && c.card.MaxCQPeriod == 0 {
+		err = verbs.Errorf(unix.EOPNOTSUPP, "%s does not moderate completion events", c.dev.Name())
+	}
+	return none{}, err
 }
 
 func (c *call) reqNotifyCQ(req *reqNotifyCQReq) (none, error) {

@@ -7,15 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/profile"
 	"gsiw/internal/uapi/ibdev"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
 const (
 	// numCompVectors is only a bound on comp_vector, as there are no interrupts.
 	numCompVectors = 8
-	pageSizes      = 0xfffff000
 	atomicHCA      = 1
 
 	linkEthernet    = 2
@@ -49,25 +48,23 @@ func (c *call) queryDevice(*none) (queryDeviceResp, error) { return c.deviceAttr
 
 func (c *call) deviceAttr() queryDeviceResp {
 	m := c.dev.Model()
-	l := &m.Limits
+	l, caps := &m.Limits, c.card.Caps(m)
 	resp := queryDeviceResp{
 		FWVer: c.card.FirmwareVersion, VendorID: c.card.VendorID, VendorPartID: c.card.PartID, HWVer: c.card.HWVersion,
-		CapFlags: uint32(DeviceCaps(m)), PageSizeCap: pageSizes, PhysicalPortsCnt: uint8(len(c.dev.Ports())),
-		MaxPD: l.MaxPD, MaxMR: l.MaxMR, MaxMRSize: l.MaxMRSize, MaxMW: l.MaxMW, MaxAH: l.MaxAH,
+		CapFlags: uint32(caps), PageSizeCap: c.card.PageSizes, PhysicalPortsCnt: uint8(len(c.dev.Ports())),
+		MaxPD: l.MaxPD, MaxMR: l.MaxMR, MaxMRSize: l.MaxMRSize, MaxAH: l.MaxAH,
+		MaxMW:    l.MaxMW,
+		MaxPKeys: c.card.MaxPKeys, LocalCAAckDelay: m.AckDelay,
 		MaxCQ: l.MaxCQ, MaxCQE: l.MaxCQE,
 		MaxQP: l.MaxQP, MaxQPWR: l.MaxQPWR, MaxSGE: l.MaxSGE, MaxSGERd: l.MaxSGERd,
 		MaxQPRdAtom: l.MaxQPRdAtom, MaxQPInitRdAtom: l.MaxQPInitRdAtom,
-		MaxResRdAtom: uint32(min(uint64(l.MaxQP)*uint64(l.MaxQPRdAtom), math.MaxInt32)),
+		MaxResRdAtom: min(l.MaxQP*l.MaxQPRdAtom, c.card.MaxResRdAtom),
 		AtomicCap:    bitIf[uint32](m.Has(nic.FeatureAtomics), atomicHCA),
 		MaxSRQ:       l.MaxSRQ, MaxSRQWR: l.MaxSRQWR, MaxSRQSGE: l.MaxSRQSGE,
 		MaxMcastGrp: l.MaxMcastGrp, MaxMcastQPAttach: l.MaxMcastQPAttach, MaxTotalMcastQPAttach: l.MaxTotalMcastQPAttach,
 	}
 	binary.BigEndian.PutUint64(resp.NodeGUID[:], c.dev.GUID())
 	resp.SysImageGUID = resp.NodeGUID
-	resp.LocalCAAckDelay = m.AckDelay
-	if m.Transport == verbs.RoCE {
-		resp.MaxPKeys = 1
-	}
 	return resp
 }
 
@@ -76,7 +73,7 @@ func (c *call) exQueryDevice(req *exQueryDeviceReq) (exQueryDeviceResp, error) {
 		return exQueryDeviceResp{}, verbs.Errorf(unix.EINVAL, "the query sets comp_mask or a reserved field")
 	}
 	m := c.dev.Model()
-	return exQueryDeviceResp{Base: c.deviceAttr(), exResp: extendedEnd[exQueryDeviceResp](c), ODP: pagingCaps(m), CapFlags: DeviceCaps(m)}, nil
+	return exQueryDeviceResp{Base: c.deviceAttr(), exResp: extendedEnd[exQueryDeviceResp](c), ODP: pagingCaps(m), CapFlags: uint64(c.card.Caps(m))}, nil
 }
 
 // pagingCaps offers on-demand paging for every operation that the model has,
@@ -89,7 +86,7 @@ func pagingCaps(m *nic.Model) odpCaps {
 	return odpCaps{
 		General: odpSupport | odpImplicit,
 		RC: messages | odpWrite | odpRead | bitIf[uint32](m.Has(nic.FeatureAtomics), odpAtomic) |
-			bitIf[uint32](DeviceCaps(m)&capAtomicWrite != 0, odpAtomicWrite),
+			bitIf[uint32](m.Opcodes.Has(verbs.AtomicWrite), odpAtomicWrite),
 		UC: bitIf(m.Has(nic.FeatureUC), messages|odpWrite),
 		UD: bitIf(m.Has(nic.FeatureUD), messages),
 	}
@@ -115,12 +112,12 @@ func (c *call) portAttr(n uint64) (queryPortResp, error) {
 	counters := p.Counters()
 	resp := queryPortResp{
 		State: state.Value, PhysState: physical.Value, LinkLayer: linkEthernet,
-		CapFlags: PortCaps(c.dev.Model()), MaxMsgSize: qp.MaxMessage, GIDTableLen: uint32(p.GIDTableLen()),
+		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: c.card.MaxMessage, MaxVLNum: c.card.MaxVLs, GIDTableLen: uint32(p.GIDTableLen()),
 		MaxMTU: verbs.MTU4096, ActiveMTU: p.Link().MTU, ActiveWidth: c.card.Width, ActiveSpeed: c.card.Speed,
 		BadPKeys: uint32(counters.BadPKey), QKeyViolations: uint32(counters.QKeyViolations),
 	}
 	if !c.iWARP() {
-		resp.PKeyTableLen, resp.MaxVLNum, resp.Flags = 1, 1, portGRHRequired
+		resp.PKeyTableLen, resp.Flags = 1, portGRHRequired
 	}
 	return resp, nil
 }

@@ -77,7 +77,7 @@ func New(t testing.TB, card *profile.Card, request []byte, slots uint32) *Rig {
 		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{address}}}},
 	})
 	r.Must(err)
-	env := &profile.Env{}
+	env := &profile.Env{Warn: func(reason string) { t.Log(reason) }}
 	env.Context, err = r.Device.Open(nic.ContextConfig{})
 	r.Must(err)
 	env.Arena, err = uapi.NewArena("test")

@@ -1,0 +1,4 @@
+package nic
+
+// Quirks are where a driver answers otherwise than the specification or other cards do.
+type Quirks struct{}
