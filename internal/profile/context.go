@@ -4,8 +4,9 @@ import (
 	"syscall"
 
 	"gsiw/cq"
+	"gsiw/internal/arena"
 	"gsiw/internal/nic"
-	"gsiw/internal/uapi"
+	"gsiw/internal/profile/dma"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -14,7 +15,7 @@ import (
 type Env struct {
 	*nic.Context
 	// Arena is what the provider maps through the device's descriptor.
-	Arena *uapi.Arena
+	Arena *arena.Arena
 	// Warn tells the user of something that no errno or completion can carry.
 	Warn func(reason string)
 	// Release is that of the program's rdma-core.
@@ -34,11 +35,18 @@ func (e *Env) ActiveMTU(q *nic.QP) verbs.MTU {
 	return e.Device().Ports()[max(q.Query().Port, 1)-1].Link().MTU
 }
 
+// Process is the program that made a call.
+type Process interface {
+	dma.Space
+	PID() int
+	Name() string
+}
+
 // Call is the driver-private part of one command. It is valid until the method
 // that was given it returns, but Process may be kept.
 type Call struct {
 	// Process is the caller, whose memory the addresses in a request refer to.
-	Process uapi.Process
+	Process Process
 	// In is the request. Providers of different versions send different
 	// lengths, which Load takes care of.
 	In []byte

@@ -75,13 +75,16 @@ type Card struct {
 	VendorID, PartID, HWVersion uint32
 	FirmwareVersion             uint64
 	Firmware                    string            // that version in sysfs
-	PCI                         *ibdev.PCI        // nil for a software device
+	PCI                         *PCI              // nil for a software device
 	Attributes                  map[string]string // the driver's own sysfs files
 	Width, Speed                uint8             // of a port, coded as in struct ibv_port_attr
 
 	// Open answers get_context.
 	Open func(*Env, *Call) (Context, error)
 }
+
+// PCI is the identity of a PCI function.
+type PCI = ibdev.PCI
 
 // Configure returns the card for a transport, and for values of the profile's keys.
 func (p *Profile) Configure(t verbs.Transport, options map[string]string) (*Card, error) {

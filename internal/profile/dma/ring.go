@@ -14,7 +14,7 @@ import (
 	"gsiw/verbs"
 )
 
-// Space is a program's memory. A uapi.Process is one.
+// Space is a program's memory.
 type Space interface {
 	verbs.Memory
 	CheckRange(addr, length uint64, write bool) error

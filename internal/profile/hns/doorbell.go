@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
-	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
@@ -31,7 +31,7 @@ const (
 // been armed, and each SQ without a page of its own may have a new head.
 type doorbells struct {
 	fabric   *nic.Fabric
-	page     *uapi.Region
+	page     *arena.Region
 	register *atomic.Uint64
 	polls    uint64
 	rang     time.Duration // when a doorbell was last found

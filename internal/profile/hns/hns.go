@@ -13,10 +13,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
-	"gsiw/internal/uapi"
-	"gsiw/internal/uapi/ibdev"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -101,7 +100,7 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 		HWVersion:       chip.version,
 		FirmwareVersion: 1 << 32,
 		Firmware:        "1.0.0000",
-		PCI:             &ibdev.PCI{Vendor: vendorHuawei, Device: part100GE, Revision: chip.revision},
+		PCI:             &profile.PCI{Vendor: vendorHuawei, Device: part100GE, Revision: chip.revision},
 		Width:           2,  // 4X
 		Speed:           32, // EDR
 		Open:            chip.open,
@@ -113,8 +112,8 @@ type context struct {
 	chip
 	doorbells
 	env       *profile.Env
-	extSGE    bool         // configExtSGE was granted
-	resetPage *uapi.Region // nil unless the provider knows of it
+	extSGE    bool          // configExtSGE was granted
+	resetPage *arena.Region // nil unless the provider knows of it
 }
 
 func (h chip) open(env *profile.Env, c *profile.Call) (_ profile.Context, err error) {

@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"gsiw/cq"
+	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
-	"gsiw/internal/uapi"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -44,7 +44,7 @@ func newRig(t testing.TB, room int, options map[string]string) *rig {
 	t.Cleanup(fabric.Close)
 	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
 	device := must(fabric.AddDevice(nic.Config{Name: "hns_0", Model: card.Model, Ports: []nic.PortConfig{{Link: link}}}))
-	env := &profile.Env{Context: must(device.Open(nic.ContextConfig{})), Arena: must(uapi.NewArena("test")), Warn: func(reason string) { t.Log(reason) }}
+	env := &profile.Env{Context: must(device.Open(nic.ContextConfig{})), Arena: must(arena.New("test")), Warn: func(reason string) { t.Log(reason) }}
 	t.Cleanup(env.Arena.Close)
 	r := &rig{pd: must(env.AllocPD()), resp: make([]byte, room)}
 	r.context = must(card.Open(env, &profile.Call{Process: &r.mem, Out: r.resp})).(*context)

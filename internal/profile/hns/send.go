@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
-	"gsiw/internal/uapi"
 	"gsiw/reset"
 	"gsiw/verbs"
 )
@@ -17,7 +17,7 @@ type sendQueue struct {
 	wqes     dma.Reader
 	ext      dma.Reader // the segments and inline data that do not fit in a WQE
 	record   dma.Record
-	page     *uapi.Region // for direct WQEs, or nil
+	page     *arena.Region // for direct WQEs, or nil
 	doorbell *reset.Doorbell
 	ud       bool
 	env      *profile.Env

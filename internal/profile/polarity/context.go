@@ -13,11 +13,11 @@ package polarity
 import (
 	"sync/atomic"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/trace"
-	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
@@ -48,7 +48,7 @@ type Context struct {
 	profile.Base
 	Env *profile.Env
 	// Page holds the doorbells.
-	Page *uapi.Region
+	Page *arena.Region
 
 	layout *Layout
 	qps    map[verbs.QPN]*QP

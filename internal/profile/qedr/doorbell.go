@@ -3,8 +3,8 @@ package qedr
 import (
 	"sync/atomic"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/profile"
-	"gsiw/internal/uapi"
 	"gsiw/reset"
 )
 
@@ -21,8 +21,8 @@ const (
 // queues of a kind. We give each queue its own word, so that no store hides another
 // queue's, and keep the words together, so that a look at all of them is cheap.
 type window struct {
-	arena    *uapi.Arena
-	region   *uapi.Region
+	arena    *arena.Arena
+	region   *arena.Region
 	words    *[windowWords]atomic.Uint64
 	recovery bool // the provider keeps records
 
@@ -34,7 +34,7 @@ type window struct {
 	lagging map[*doorbell]uint64
 }
 
-func newWindow(arena *uapi.Arena, recovery bool) (*window, error) {
+func newWindow(arena *arena.Arena, recovery bool) (*window, error) {
 	region, err := arena.Alloc(windowWords * doorbellSize)
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func (w *window) Poll() bool {
 type doorbell struct {
 	window *window
 	index  int
-	record *uapi.Region // nil without recovery
+	record *arena.Region // nil without recovery
 	entry  *reset.Doorbell
 	last   uint64
 }

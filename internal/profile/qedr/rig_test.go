@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	"gsiw/cq"
+	"gsiw/internal/arena"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/profile/dma/dmatest"
-	"gsiw/internal/uapi"
 	"gsiw/reset"
 	"gsiw/verbs"
 )
@@ -53,7 +53,7 @@ func (r *rig) must(err error) {
 
 func newRig(t testing.TB) *rig {
 	r := &rig{t: t}
-	arena, err := uapi.NewArena("test")
+	arena, err := arena.New("test")
 	r.must(err)
 	t.Cleanup(arena.Close)
 	r.window, err = newWindow(arena, true)

@@ -4,15 +4,15 @@ import (
 	"fmt"
 	"math/bits"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/profile"
-	"gsiw/internal/uapi"
 )
 
 // ring is a queue in memory that the program maps. It has a power of two of
 // slots, of which one always stays free. The program can write all of it, so
 // the geometry and our own index are kept here, and its index is checked.
 type ring struct {
-	region   *uapi.Region
+	region   *arena.Region
 	header   *ringHeader
 	slots    []byte
 	slotLog2 int
@@ -20,7 +20,7 @@ type ring struct {
 }
 
 // newRing returns a ring that holds at least n entries of the given size.
-func newRing(arena *uapi.Arena, n uint32, entrySize int) (ring, error) {
+func newRing(arena *arena.Arena, n uint32, entrySize int) (ring, error) {
 	r := ring{slotLog2: bits.Len(uint(entrySize - 1)), mask: capacityFor(n)}
 	headerSize := profile.Sizeof[ringHeader]()
 	var err error

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/trace"
-	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
@@ -19,8 +19,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func newArena(t testing.TB) *uapi.Arena {
-	arena := must(uapi.NewArena("test"))
+func newArena(t testing.TB) *arena.Arena {
+	arena := must(arena.New("test"))
 	t.Cleanup(arena.Close)
 	return arena
 }

@@ -7,20 +7,20 @@ import (
 	"sync/atomic"
 
 	"gsiw/cq"
+	"gsiw/internal/arena"
 	"gsiw/internal/profile"
-	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
 // entries is an array of E that the program maps. No index is shared: the
 // producer sets an entry's valid flag, and the consumer clears it.
 type entries[E any] struct {
-	region *uapi.Region
+	region *arena.Region
 	n      int // a power of two, as the provider's free-running indices need
 }
 
 // newEntries returns at least n entries, with extra bytes after them.
-func newEntries[E any](arena *uapi.Arena, n uint32, extra int) (e entries[E], err error) {
+func newEntries[E any](arena *arena.Arena, n uint32, extra int) (e entries[E], err error) {
 	e.n = 1 << bits.Len32(max(n, 1)-1)
 	e.region, err = arena.Alloc(e.n*profile.Sizeof[E]() + extra)
 	return e, err

@@ -3,14 +3,14 @@ package siw
 import (
 	"testing"
 
+	"gsiw/internal/arena"
 	"gsiw/internal/profile"
 	"gsiw/internal/trace"
-	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
 func testEntries[E any](t testing.TB, n uint32) entries[E] {
-	arena, err := uapi.NewArena("test")
+	arena, err := arena.New("test")
 	if err != nil {
 		t.Fatal(err)
 	}

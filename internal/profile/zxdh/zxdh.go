@@ -8,7 +8,6 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/polarity"
-	"gsiw/internal/uapi/ibdev"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -33,7 +32,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxSRQSGE, l.MaxInline = maxFragments, maxFragments, maxFragments, maxInline
 	l.MaxQPWR, l.MaxSRQWR = maxQPWR, polarity.MaxRing-1
-	pci := &ibdev.PCI{Vendor: 0x1cf2, Device: 0x8049} // E312
+	pci := &profile.PCI{Vendor: 0x1cf2, Device: 0x8049} // E312
 	return &profile.Card{
 		Model: m,
 		// No kernel has the driver. The flags are those of irdma, from which it descends.

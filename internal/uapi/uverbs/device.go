@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/nic"
-	"gsiw/internal/profile"
 	"gsiw/internal/uapi/ibdev"
 	"gsiw/verbs"
 )

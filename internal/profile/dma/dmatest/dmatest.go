@@ -12,7 +12,7 @@ const (
 	pageSize = 4096
 )
 
-// Process is a uapi.Process that has only what Alloc gave it.
+// Process is a profile.Process that has only what Alloc gave it.
 type Process struct {
 	Reads, Writes int // calls so far
 	// Wrote, if not nil, is called after each segment is stored.
@@ -32,13 +32,13 @@ func (p *Process) Alloc(size int) uint64 {
 // At returns n bytes of the memory itself.
 func (p *Process) At(addr uint64, n int) []byte { return p.memory[addr-base:][:n] }
 
-// PID implements uapi.Process.
+// PID implements profile.Process.
 func (p *Process) PID() int { return 1 }
 
-// Name implements uapi.Process.
+// Name implements profile.Process.
 func (p *Process) Name() string { return "test" }
 
-// CheckRange implements uapi.Process.
+// CheckRange implements profile.Process.
 func (p *Process) CheckRange(addr, length uint64, _ bool) error {
 	if size := uint64(len(p.memory)); addr < base || addr-base > size || length > size-(addr-base) {
 		return syscall.EFAULT

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/cq"
+	"gsiw/internal/arena"
 	"gsiw/internal/fault"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
-	"gsiw/internal/uapi"
 	"gsiw/mr"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -80,7 +80,7 @@ func New(t testing.TB, card *profile.Card, request []byte, slots uint32) *Rig {
 	env := &profile.Env{Warn: func(reason string) { t.Log(reason) }}
 	env.Context, err = r.Device.Open(nic.ContextConfig{})
 	r.Must(err)
-	env.Arena, err = uapi.NewArena("test")
+	env.Arena, err = arena.New("test")
 	r.Must(err)
 	t.Cleanup(env.Arena.Close)
 	r.Driver, err = card.Open(env, r.Call(request))
