@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"gsiw/cq"
+	"gsiw/internal/nic"
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
 
@@ -32,8 +34,14 @@ func (m *Memory) each(segs []verbs.Segment, move func(ours, theirs []byte)) (int
 	return len(segs), nil
 }
 
+// plain is the nic.Ring of a queue that has no format to show in a trace.
+type plain struct{ nic.SelfIndexed }
+
+func (plain) Dump(*trace.Entry) {}
+
 // SendQueue holds up to Depth send requests, from posting to completion.
 type SendQueue struct {
+	plain
 	Depth   int
 	posted  []verbs.SendWR
 	fetched int
@@ -59,6 +67,9 @@ func (q *SendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	return true, nil
 }
 
+// Unfetched implements qp.Backlog.
+func (q *SendQueue) Unfetched() int { return len(q.posted) }
+
 // Retire implements qp.SendQueue.
 func (q *SendQueue) Retire() bool {
 	q.fetched--
@@ -70,6 +81,7 @@ func (q *SendQueue) Reset() { q.posted, q.fetched = nil, 0 }
 
 // RecvQueue holds up to Depth receives. It serves as an SRQ too.
 type RecvQueue struct {
+	plain
 	Depth  int
 	posted []verbs.RecvWR
 }
@@ -102,6 +114,7 @@ func (q *RecvQueue) Len() int { return len(q.posted) }
 // Ring is a valid-bit ring together with its consumer.
 type Ring struct {
 	*cq.ValidRing
+	plain
 	slots slots
 	next  int
 }
@@ -111,6 +124,9 @@ func NewRing(n int) *Ring {
 	s := make(slots, n)
 	return &Ring{ValidRing: cq.NewValidRing(s), slots: s}
 }
+
+// TakeArm has nothing to take, as the queue is armed through nic.CQ.Arm.
+func (r *Ring) TakeArm(bool) bool { return false }
 
 // Take reaps the oldest completion, if there is one.
 func (r *Ring) Take() (verbs.Completion, bool) {

@@ -3,11 +3,9 @@ package profile
 import (
 	"syscall"
 
-	"gsiw/cq"
 	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile/dma"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -123,50 +121,67 @@ type SRQSpec struct {
 // go of it, and before the program is answered. The program may also be gone.
 // Nothing may be written to the queue afterwards.
 type (
-	// CQ may also be a Resizer, a cq.ArmingWord or a nic.Latch.
+	// CQ is a completion queue.
 	CQ interface {
-		cq.Ring
+		nic.CQRing
+		Resizer
 		Close()
 	}
 
-	// SRQ may also be a Resizer.
+	// SRQ is a shared receive queue.
 	SRQ interface {
-		qp.SharedQueue
+		nic.RecvRing
+		Resizer
 		Close()
 	}
 
-	// QP may also be a Modifier, a StateWatcher or a Ringer.
+	// QP is a queue pair. Embed [BaseQP] for the methods that have nothing to do.
 	QP interface {
-		// Queues returns the rings, each of which may also be a nic.Latch. With
-		// an SRQ the second is not used.
-		Queues() (qp.SendQueue, qp.RecvQueue)
+		// Queues returns the rings. With an SRQ the second is not used.
+		Queues() (nic.SendRing, nic.RecvRing)
+		// Modify serves modify_qp. It adds the driver's own rules, and calls apply
+		// to make the change, having first edited that if need be.
+		Modify(c *Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error
+		// DoorbellValue returns what to record for a doorbell that is a command.
+		DoorbellValue() uint64
 		Close()
 	}
 )
 
-// Resizer is a queue of a Model that has FeatureResizeCQ or FeatureResizeSRQ.
+// Resizer is part of a CQ and of an SRQ. Embed [FixedSize] if the provider has no such verb.
 type Resizer interface {
 	// Resize keeps the entries or fails, and returns the size to tell the provider.
 	Resize(c *Call, sent uint32) (uint32, error)
 }
 
+// FixedSize is a Resizer that refuses.
+type FixedSize struct{}
+
+func (FixedSize) Resize(*Call, uint32) (uint32, error) {
+	return 0, verbs.Errorf(syscall.EOPNOTSUPP, "the provider cannot resize this queue")
+}
+
+// BaseQP is the part of a QP that a simple provider does not need.
+type BaseQP struct{}
+
+func (BaseQP) DoorbellValue() uint64 { return 0 }
+
+func (BaseQP) Modify(_ *Call, _ *verbs.QPAttr, _ *verbs.QPAttrMask, apply func() error) error {
+	return apply()
+}
+
 // Modifier is a QP whose modify_qp has private data, or rules of its own.
 type Modifier interface {
-	// Modify calls apply to make the change, having first edited it if need be.
 	Modify(c *Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error
 }
 
 // StateWatcher is a QP that follows its state, however that is changed.
 type StateWatcher interface {
-	// Moved is called before the flushes and events that follow from the change.
-	// f is the failure behind it, if any.
 	Moved(to verbs.QPState, f *verbs.Failure)
 }
 
 // Ringer is a QP whose send doorbell is a post_send command with no requests.
-// Before RTS that command fails, and the send queue is Reset.
 type Ringer interface {
-	// DoorbellValue returns what to record for such a doorbell.
 	DoorbellValue() uint64
 }
 

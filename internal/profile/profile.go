@@ -71,6 +71,10 @@ type Card struct {
 	Ceiling nic.Limits
 	Claims
 
+	// These say which doorbells the provider rings by a command, and not by a store.
+	// The first is post_send with no requests, and the second req_notify_cq.
+	SendCommand, ArmCommand bool
+
 	Description                 string // of the node
 	VendorID, PartID, HWVersion uint32
 	FirmwareVersion             uint64

@@ -86,3 +86,5 @@ func (q *completionQueue) TakeArm(solicited bool) bool {
 	}
 	return true
 }
+
+func (q *completionQueue) Rung(value uint64) { q.Latch(value, false) }

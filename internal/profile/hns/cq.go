@@ -12,8 +12,9 @@ import (
 	"gsiw/verbs"
 )
 
-// completionQueue is a cq.Ring, a cq.ArmingWord and a nic.Latch.
+// completionQueue is a profile.CQ.
 type completionQueue struct {
+	profile.FixedSize
 	ctx      *context
 	core     *nic.CQ
 	cqes     dma.Writer

@@ -100,7 +100,7 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 		HWVersion:       chip.version,
 		FirmwareVersion: 1 << 32,
 		Firmware:        "1.0.0000",
-		PCI:             &profile.PCI{Vendor: vendorHuawei, Device: part100GE, Revision: chip.revision},
+		PCI:             &profile.PCI{Vendor: vendorHuawei, Device: part100GE, Revision: chip.revision, Driver: "hns3"},
 		Width:           2,  // 4X
 		Speed:           32, // EDR
 		Open:            chip.open,

@@ -7,12 +7,12 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
-// queuePair is a profile.QP and a profile.Modifier.
+// queuePair is a profile.QP.
 type queuePair struct {
+	profile.BaseQP
 	ctx            *context
 	core           *nic.QP
 	sq             sendQueue
@@ -98,7 +98,7 @@ func extLen(sqLen uint32, size *verbs.QPCap, ud, extSGE bool) uint32 {
 	return max(sqLen*powerOfTwo(perWQE), hwPageSize/segmentSize)
 }
 
-func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) { return &q.sq, &q.rq }
+func (q *queuePair) Queues() (nic.SendRing, nic.RecvRing) { return &q.sq, &q.rq }
 
 // Modify does the kernel driver's share of a transition.
 func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error {

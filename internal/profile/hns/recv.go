@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/verbs"
@@ -14,9 +15,10 @@ import (
 // maxRecvSegments is max_sge with hip08's spare, rounded up.
 const maxRecvSegments = 64
 
-// recvQueue is a qp.RecvQueue. It has no doorbell but its record, which is read
+// recvQueue is a nic.RecvRing. It has no doorbell but its record, which is read
 // when a message finds no receive among those already known.
 type recvQueue struct {
+	nic.SelfIndexed
 	wqes    dma.Reader
 	record  dma.Record
 	fetched uint32
@@ -40,6 +42,14 @@ func (q *recvQueue) Fetch(wr *verbs.RecvWR) (ok bool, err error) {
 	q.waiting--
 	q.last = wqe
 	return true, nil
+}
+
+func (q *recvQueue) Len() int {
+	if q.wqes.Len == 0 {
+		return 0
+	}
+	n, _ := postedAfter(&q.record, q.fetched, q.wqes.Len) // Fetch reports what is wrong
+	return int(n)
 }
 
 // postedAfter returns how far the head in a record is beyond index.
@@ -78,6 +88,8 @@ const (
 // unseen. But it never reads the index ring, so the device marks the slots that
 // it has emptied, and finds the head as the first slot that is still marked.
 type sharedQueue struct {
+	nic.SelfIndexed
+	profile.FixedSize
 	wqes    dma.Ring
 	indices dma.Ring
 	record  *dma.Record // or nil

@@ -11,7 +11,7 @@ import (
 	"gsiw/verbs"
 )
 
-// sendQueue is a qp.SendQueue and a nic.Latch. It goes by the head alone: the
+// sendQueue is a nic.SendRing. It goes by the head alone: the
 // ibv_wr_* interface sets a WQE's owner bit too soon, or to the wrong value.
 type sendQueue struct {
 	wqes     dma.Reader
@@ -267,3 +267,5 @@ func appendSGEs(sges []verbs.SGE, segments []byte) []verbs.SGE {
 	}
 	return sges
 }
+
+func (q *sendQueue) Rung(value uint64) { q.Latch(value, false) }

@@ -33,7 +33,7 @@ var Profile = &profile.Profile{
 
 func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	d := driver{iWARP: t == verbs.IWARP, retriesAreFatal: options["retry_status"] == "fatal_err"}
-	pci := &profile.PCI{Vendor: 0x8086, Device: 0x1592, Revision: 2} // E810-C for QSFP
+	pci := &profile.PCI{Vendor: 0x8086, Device: 0x1592, Revision: 2, Driver: "ice"} // E810-C for QSFP
 	model := d.model(t)
 	ceiling := model.Limits
 	l := &model.Limits

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"syscall"
 
+	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/trace"
@@ -36,6 +37,7 @@ type (
 
 // CQ is a profile.CQ, but for arming. Its positions run on across resizes.
 type CQ struct {
+	nic.SelfIndexed
 	// Shadow is the first word in which the provider says what it has done.
 	Shadow dma.Record
 

@@ -10,7 +10,6 @@ import (
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/trace"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -73,6 +72,7 @@ type (
 
 // QP is a profile.QP.
 type QP struct {
+	profile.BaseQP
 	x      *Context
 	core   *nic.QP
 	codec  Codec
@@ -119,7 +119,7 @@ func CheckRing(r *dma.Ring) error {
 }
 
 // Queues implements profile.QP.
-func (q *QP) Queues() (qp.SendQueue, qp.RecvQueue) { return &q.sq, &q.rq }
+func (q *QP) Queues() (nic.SendRing, nic.RecvRing) { return &q.sq, &q.rq }
 
 // Close implements profile.QP.
 func (q *QP) Close() {

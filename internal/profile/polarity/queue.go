@@ -3,6 +3,7 @@ package polarity
 import (
 	"fmt"
 
+	"gsiw/internal/nic"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/trace"
 	"gsiw/reset"
@@ -17,6 +18,7 @@ const (
 
 // workQueue is a send or receive queue, and a copy of its next entries.
 type workQueue struct {
+	nic.SelfIndexed
 	qp    *QP
 	ring  dma.Ring
 	valid dma.Field
@@ -89,7 +91,7 @@ func (w *workQueue) rewind() {
 	w.forget()
 }
 
-// recvQueue is a qp.RecvQueue.
+// recvQueue is a nic.RecvRing.
 type recvQueue struct{ workQueue }
 
 func (r *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
@@ -105,9 +107,12 @@ func (r *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 	return true, r.qp.codec.DecodeRecv(r.last, wr)
 }
 
+// Len cannot tell without a walk through the ring.
+func (r *recvQueue) Len() int { return -1 }
+
 func (r *recvQueue) Dump(e *trace.Entry) { r.qp.codec.DumpRecv(r.last, e) }
 
-// sendQueue is a qp.SendQueue. A request's ID is its position.
+// sendQueue is a nic.SendRing. A request's ID is its position.
 type sendQueue struct {
 	workQueue
 	doorbell *reset.Doorbell
@@ -135,6 +140,9 @@ func (s *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	wr.ID, s.last = s.next-uint64(len(wqe)/Quantum), wqe
 	return true, s.qp.codec.DecodeSend(wqe, wr)
 }
+
+// Unfetched cannot tell without a walk through the ring.
+func (s *sendQueue) Unfetched() int { return 0 }
 
 func (s *sendQueue) Dump(e *trace.Entry) { s.qp.codec.DumpSend(s.last, e) }
 

@@ -12,6 +12,7 @@ import (
 // completionQueue is a profile.CQ. The toggle bit of its entries is 1 on the
 // first lap, and flips on each. Counts of entries run free.
 type completionQueue struct {
+	profile.FixedSize
 	writer dma.Writer
 	bell   *doorbell
 	qps    map[verbs.QPN]*queuePair
@@ -186,3 +187,5 @@ func (q *completionQueue) void(owner *queuePair, kinds ...uint64) {
 }
 
 func (q *completionQueue) Close() { q.bell.remove() }
+
+func (q *completionQueue) Rung(value uint64) { q.Latch(value, false) }

@@ -58,7 +58,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		PartID:          pciDevice,
 		FirmwareVersion: 8<<24 | 59<<16 | 1<<8,
 		Firmware:        "8.59.1.0",
-		PCI:             &profile.PCI{Vendor: pciVendor, Device: pciDevice},
+		PCI:             &profile.PCI{Vendor: pciVendor, Device: pciDevice, Driver: "qede"},
 		Attributes:      map[string]string{"hw_rev": "0x0", "hca_type": fmt.Sprintf("FastLinQ QL%x %s", pciDevice, protocol)},
 		Width:           1,  // 1X
 		Speed:           32, // EDR, for 25 Gb/s

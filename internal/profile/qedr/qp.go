@@ -5,11 +5,11 @@ import (
 
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
 type queuePair struct {
+	profile.BaseQP
 	ctx    *context
 	core   *nic.QP
 	handle uint64
@@ -75,14 +75,13 @@ func (q *queuePair) response() createQPResp {
 	return resp
 }
 
-func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) {
+func (q *queuePair) Queues() (nic.SendRing, nic.RecvRing) {
 	if q.shared {
 		return &q.sq, nil
 	}
 	return &q.sq, &q.rq
 }
 
-// Modify implements profile.Modifier.
 func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error {
 	iWARP := q.ctx.env.Model().Transport == verbs.IWARP
 	if iWARP && *mask&(verbs.AttrAddr|verbs.AttrPathMTU) != 0 {

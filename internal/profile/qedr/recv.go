@@ -1,12 +1,13 @@
 package qedr
 
 import (
+	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/verbs"
 )
 
-// recvQueue is a qp.RecvQueue. Its IDs are counts, as in sendQueue.
+// recvQueue is a nic.RecvRing. Its IDs are counts, as in sendQueue.
 type recvQueue struct {
 	chain
 	bell  *doorbell
@@ -51,6 +52,8 @@ func (q *recvQueue) Reset() {
 // sharedQueue is a profile.SRQ. It has no doorbell: the device reads the
 // provider's counts from memory when it needs them.
 type sharedQueue struct {
+	nic.SelfIndexed
+	profile.FixedSize
 	chain
 	producers dma.Record
 }
@@ -91,3 +94,5 @@ func (q *sharedQueue) Len() int {
 
 func (q *sharedQueue) Reset() {}
 func (q *sharedQueue) Close() {}
+
+func (q *recvQueue) Rung(value uint64) { q.Latch(value, false) }

@@ -7,7 +7,7 @@ import (
 	"gsiw/verbs"
 )
 
-// sendQueue is a qp.SendQueue. The provider keeps each wr_id to itself, so a
+// sendQueue is a nic.SendRing. The provider keeps each wr_id to itself, so a
 // request's ID is the count of WQEs up to it, which is what its CQE has to say.
 type sendQueue struct {
 	chain
@@ -43,6 +43,8 @@ func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	}
 	return true, parseSend(wqe, wr)
 }
+
+func (q *sendQueue) Unfetched() int { return q.waiting() }
 
 func (q *sendQueue) Retire() bool {
 	q.retired++
@@ -119,3 +121,5 @@ func parseInline(data []byte, length uint32, wr *verbs.SendWR) error {
 	wr.Data = wr.Data[:length]
 	return nil
 }
+
+func (q *sendQueue) Rung(value uint64) { q.Latch(value, false) }

@@ -66,6 +66,9 @@ func (q *completionQueue) Pending() bool {
 	return q.visible+q.staged > 0
 }
 
+// TakeArm has nothing to take, as arming is a command.
+func (q *completionQueue) TakeArm(bool) bool { return false }
+
 // Resize moves the entries, if any, to a new ring, which the provider then maps.
 func (q *completionQueue) Resize(c *profile.Call, entries uint32) (uint32, error) {
 	if err := profile.NeedRoom[mmapInfo](c); err != nil {

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 
 	"gsiw/internal/arena"
+	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 )
 
@@ -12,6 +13,7 @@ import (
 // slots, of which one always stays free. The program can write all of it, so
 // the geometry and our own index are kept here, and its index is checked.
 type ring struct {
+	nic.SelfIndexed
 	region   *arena.Region
 	header   *ringHeader
 	slots    []byte

@@ -31,8 +31,10 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	ceiling := model.Limits
 	model.Limits.MaxCQE, model.Limits.MaxSRQSGE = 1<<15-1, 27
 	return &profile.Card{
-		Model:   model,
-		Ceiling: ceiling,
+		Model:       model,
+		Ceiling:     ceiling,
+		SendCommand: true,
+		ArmCommand:  true,
 		Claims: profile.Claims{
 			DeviceCaps: profile.CapBadPKeyCounter | profile.CapBadQKeyCounter | profile.CapPortActiveEvent |
 				profile.CapSysImageGUID | profile.CapRCRNRNakGen | profile.CapSRQResize | profile.CapMemWindow |
@@ -72,6 +74,7 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (_ profile.CQ,
 }
 
 type queuePair struct {
+	profile.BaseQP
 	sq sendQueue
 	rq recvQueue
 }
@@ -108,7 +111,7 @@ func (x *context) newRecvQueue(maxWR, maxSGE uint32) (q recvQueue, err error) {
 	return q, err
 }
 
-func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) { return &q.sq, &q.rq }
+func (q *queuePair) Queues() (nic.SendRing, nic.RecvRing) { return &q.sq, &q.rq }
 
 func (q *queuePair) DoorbellValue() uint64 { return uint64(q.sq.header.Producer.Load()) }
 

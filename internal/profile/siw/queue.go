@@ -8,6 +8,7 @@ import (
 
 	"gsiw/cq"
 	"gsiw/internal/arena"
+	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/verbs"
 )
@@ -48,6 +49,7 @@ func (e *entries[E]) SetValid(i int, valid bool) {
 
 // workQueue is a queue that the program fills.
 type workQueue[E any] struct {
+	nic.SelfIndexed
 	entries[E]
 	head int // the oldest entry that has not been cleared
 	last E   // a copy of the one that was fetched last
@@ -142,6 +144,7 @@ func (e *sqe) decode(wr *verbs.SendWR) (err error) {
 // recvQueue is a qp.SharedQueue.
 type recvQueue struct {
 	workQueue[rqe]
+	profile.FixedSize
 	seen int // entries known to be posted, which Len need not count again
 }
 
@@ -198,9 +201,11 @@ func cqeOpcode(c *verbs.Completion) uint8 {
 	return opSend
 }
 
-// completionQueue is a cq.Ring and a cq.ArmingWord.
+// completionQueue is a profile.CQ.
 type completionQueue struct {
 	*cq.ValidRing
+	nic.SelfIndexed
+	profile.FixedSize
 	slots *cqSlots
 	armed *atomic.Uint32
 }

@@ -36,7 +36,8 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	l := &model.Limits
 	l.MaxSGE, l.MaxSRQSGE, l.MaxSGERd, l.MaxInline = maxSGE, maxSGE, 1, maxInline
 	return &profile.Card{
-		Model: model,
+		Model:       model,
+		SendCommand: true,
 		Claims: profile.Claims{
 			DeviceCaps: profile.CapMemMgtExtensions, PortCaps: profile.PortCM,
 			PageSizes: uint64(os.Getpagesize()), MaxMessage: qp.MaxMessage, MaxResRdAtom: l.MaxQP * l.MaxQPRdAtom,
@@ -79,6 +80,7 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 }
 
 type queuePair struct {
+	profile.BaseQP
 	sq sendQueue
 	rq recvQueue
 }
@@ -109,7 +111,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 	return q, nil
 }
 
-func (q *queuePair) Queues() (qp.SendQueue, qp.RecvQueue) { return &q.sq, &q.rq }
+func (q *queuePair) Queues() (nic.SendRing, nic.RecvRing) { return &q.sq, &q.rq }
 
 // DoorbellValue counts the requests that were fetched before this doorbell.
 func (q *queuePair) DoorbellValue() uint64 { return uint64(q.sq.head + q.sq.fetched) }

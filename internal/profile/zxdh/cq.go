@@ -6,7 +6,7 @@ import (
 	"gsiw/verbs"
 )
 
-// completionQueue is a profile.CQ, a profile.Resizer and a cq.ArmingWord.
+// completionQueue is a profile.CQ.
 type completionQueue struct {
 	*polarity.CQ
 	x            *context

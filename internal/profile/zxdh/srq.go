@@ -18,6 +18,8 @@ const srqBatchBytes = 2048
 // posts one in any free slot, and adds that slot's number to a list, which is a
 // ring. A receive's ID is its slot.
 type sharedQueue struct {
+	nic.SelfIndexed
+	profile.FixedSize
 	slots, list dma.Ring
 	record      dma.Record
 
