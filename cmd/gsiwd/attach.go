@@ -17,7 +17,7 @@ import (
 )
 
 // attachFlags are the flags that a run still has a use for when the daemon is another's.
-var attachFlags = []string{"attach", "fault", "config", "strict", "report", "verbose", "keep-scheduler", "restart-syscalls"}
+var attachFlags = []string{"attach", "fault", "config", "strict", "report", "verbose", "keep-scheduler", "restart-syscalls", "no-ptrace"}
 
 func (f *runFlags) checkAttach(flags *pflag.FlagSet) (err error) {
 	if len(f.file.Devices) > 0 || f.file.Seed.Set || f.file.Trace != "" {

@@ -20,15 +20,16 @@ const problemsShown = 5
 
 type runFlags struct {
 	daemonFlags
-	keepScheduler, restartSyscalls bool
-	attach                         string
+	keepScheduler, restartSyscalls, noPtrace bool
+	attach                                   string
 }
 
 func (f *runFlags) register(cmd *cobra.Command) {
 	f.daemonFlags.register(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.keepScheduler, "keep-scheduler", false, "leave the programs' scheduling policy alone, at a cost in latency")
-	flags.BoolVar(&f.restartSyscalls, "restart-syscalls", false, "add SA_RESTART to every signal handler, for programs that open files under a storm of signals")
+	flags.BoolVar(&f.restartSyscalls, "restart-syscalls", false, "where ptrace cannot be used, add SA_RESTART to every signal handler, so that no verb fails with EINTR")
+	flags.BoolVar(&f.noPtrace, "no-ptrace", false, "trace no program, so that a debugger from outside the run can attach to any")
 	flags.SetInterspersed(false) // what follows COMMAND is its own
 }
 
@@ -76,7 +77,7 @@ func (f *runFlags) start(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	command := intercept.Options{Args: args, KeepScheduler: f.keepScheduler, RestartAll: f.restartSyscalls, Log: opts.Log}
+	command := intercept.Options{Args: args, KeepScheduler: f.keepScheduler, RestartAll: f.restartSyscalls, NoPtrace: f.noPtrace, Log: opts.Log}
 	if !cmd.Flags().Changed("attach") {
 		return f.supervise(opts, command)
 	}

@@ -76,17 +76,30 @@ func interception() []Finding {
 			"leave that run to choose other devices, or use `gsiwd inject` to add faults to it"}}
 	}
 	listener := Finding{OK, "seccomp listener", "can be installed, and no outer supervisor holds one", ""}
-	err := intercept.Probe()
+	tracing, err := intercept.Probe()
 	obstacle, known := errors.AsType[*intercept.Obstacle](err)
 	switch {
 	case err == nil:
-		return []Finding{listener, {OK, "memory access", "a child's memory can be read and written", ""}}
+		return []Finding{listener, {OK, "memory access", "a child's memory can be read and written", ""}, signals(tracing)}
 	case !known:
 		return []Finding{{Failure, listener.Subject, err.Error(), ""}}
 	case obstacle.Step == intercept.StepListen:
 		return []Finding{{Failure, listener.Subject, obstacle.Cause, obstacle.Advice}}
 	}
 	return []Finding{listener, {Failure, "memory access", obstacle.Cause, obstacle.Advice}}
+}
+
+// signals tells whether a signal can make a trapped call fail.
+func signals(tracing error) Finding {
+	const risk = "a signal handler without SA_RESTART can make "
+	switch {
+	case tracing != nil:
+		return Finding{Warning, "ptrace", fmt.Sprintf("is forbidden (%v), so %sa verb, open or stat fail with EINTR", tracing, risk),
+			"allow the ptrace system call in the container's profile, or add --restart-syscalls"}
+	case !intercept.RestartsEveryCall:
+		return Finding{OK, "ptrace", "is allowed, but on this architecture " + risk + "a few calls fail with EINTR", ""}
+	}
+	return Finding{OK, "ptrace", "is allowed, so no signal makes a verb fail", ""}
 }
 
 func deviceMemory() Finding {

@@ -5,8 +5,6 @@ import (
 	"os"
 	"path"
 	"runtime"
-	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -90,10 +88,11 @@ func (c *call) redirect(dir string) error {
 	if _, err := mem.ReadAt(saved, addr); err != nil || !c.listener.waiting(c.id) {
 		return unix.EFAULT
 	}
-	if err := unix.PtraceSeize(c.thread()); err != nil {
-		return err
-	}
-	if err := unix.PtraceInterrupt(c.thread()); err != nil {
+	restored := make(chan struct{})
+	if err := c.tracer.afterCall(c.thread(), func() {
+		_, _ = mem.WriteAt(saved, addr)
+		close(restored)
+	}); err != nil {
 		return err
 	}
 	if _, err := mem.WriteAt(name, addr); err != nil {
@@ -101,11 +100,7 @@ func (c *call) redirect(dir string) error {
 	}
 	c.listener.settle(c.id)
 	c.answer(pass)
-	for !traceStopped(c.thread()) && stillTraced(c.thread()) {
-		time.Sleep(retryDelay)
-	}
-	_, _ = mem.WriteAt(saved, addr)
-	_ = unix.PtraceDetach(c.thread())
+	<-restored
 	return nil
 }
 
@@ -117,17 +112,4 @@ func (c *call) mayOverwrite(size int) bool {
 	}
 	threads, _ := procNumber(fmt.Sprintf("/proc/%d/status", c.thread()), "Threads", 10)
 	return threads == 1
-}
-
-// traceStopped reports whether our tracee has stopped. Waiting for that would
-// compete with the loop that reaps children.
-func traceStopped(tid int) bool {
-	var info unix.Siginfo
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(tid), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
-	return errno != unix.ESRCH
-}
-
-func stillTraced(tid int) bool {
-	tracer, _ := procNumber(fmt.Sprintf("/proc/%d/status", tid), "TracerPid", 10)
-	return tracer == unix.Gettid()
 }

@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -55,6 +56,23 @@ func (c condition) and(d condition) condition {
 	}
 	return both
 }
+
+// holds does what the compiled condition would.
+func (c condition) holds(args [6]uint64) bool {
+	fails := func(t test) bool {
+		arg := uint32(args[t.arg])
+		return ![...]bool{
+			bpf.JumpEqual: arg == t.value, bpf.JumpNotEqual: arg != t.value,
+			bpf.JumpGreaterThan: arg > t.value, bpf.JumpLessThan: arg < t.value,
+			bpf.JumpGreaterOrEqual: arg >= t.value, bpf.JumpLessOrEqual: arg <= t.value,
+			bpf.JumpBitsSet: arg&t.value != 0, bpf.JumpBitsNotSet: arg&t.value == 0,
+		}[t.op]
+	}
+	return slices.ContainsFunc(c, func(clause []test) bool { return !slices.ContainsFunc(clause, fails) })
+}
+
+// allTraps is the table for the filter and for the server.
+func allTraps() []trap { return append(traps(), signalTraps()...) }
 
 // compile returns code that traps the call if c holds, and else allows it.
 func (c condition) compile() []bpf.Instruction {

@@ -92,7 +92,7 @@ func run(t testing.TB, mode string, args ...string) string {
 
 func TestCalls(t *testing.T) {
 	for _, mode := range []string{direct, attached} {
-		for scenario := range strings.FieldsSeq("device descriptors release exec fork main-exits blocking storm sigchld stall netlink chdir") {
+		for scenario := range strings.FieldsSeq("device descriptors release exec fork main-exits blocking storm stall netlink chdir") {
 			t.Run(mode+"/"+scenario, func(t *testing.T) { run(t, mode, "probe", scenario) })
 		}
 	}

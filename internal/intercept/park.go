@@ -18,10 +18,6 @@ const (
 	signalDelay = 5 * time.Millisecond
 	// retryDelay is the pause before another look at something in flux.
 	retryDelay = 100 * time.Microsecond
-
-	// errRestart is ERESTARTSYS. On the way to the signal's handler Linux turns
-	// it into a restart or EINTR, as that handler asked.
-	errRestart = unix.Errno(512)
 )
 
 // parkedWrite is a blocking write that waits for an event.
@@ -114,6 +110,7 @@ func (w *parkedWrite) wait() result {
 		case !w.listener.waiting(w.id):
 			return status(unix.ESRCH)
 		case state == 'D':
+			w.tracer.noteBlocked(w.thread(), w.data)
 			return status(errRestart)
 		case !readable:
 			continue

@@ -30,9 +30,13 @@ type server struct {
 	listener listener
 	kernel   uapi.Kernel
 	log      *zap.Logger
-	handlers map[int32]func(*call) result
+	traps    map[int32]trap
 	settles  bool // see listener.settle
 	handsOff bool // see listener.wakeOnSameCPU
+
+	tracer     *tracer
+	noPtrace   bool // see Options
+	restartAll bool
 
 	overlay   overlay
 	processes processTable
@@ -48,7 +52,7 @@ type server struct {
 	done      chan struct{}
 }
 
-func newServer(l listener, kernel uapi.Kernel, opts Options) (*server, error) {
+func newServer(l listener, kernel uapi.Kernel, tracer *tracer, opts Options) (*server, error) {
 	overlay, err := newOverlay(kernel.Root())
 	if err != nil {
 		return nil, err
@@ -60,16 +64,18 @@ func newServer(l listener, kernel uapi.Kernel, opts Options) (*server, error) {
 	s := &server{
 		listener: l, kernel: kernel, log: opts.Log, settles: dropsResponses(),
 		handsOff: l.wakeOnSameCPU(true),
-		handlers: map[int32]func(*call) result{},
-		overlay:  overlay, files: files,
+		traps:    map[int32]trap{},
+		tracer:   tracer, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll,
+		overlay: overlay, files: files,
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	if s.log == nil {
 		s.log = zap.NewNop()
 	}
-	for _, t := range traps(opts.RestartAll) {
-		s.handlers[int32(t.nr)] = t.serve
+	for _, t := range allTraps() {
+		s.traps[int32(t.nr)] = t
 	}
+	tracer.stopped = s.mendCall
 	s.workers.Store(1)
 	go s.work()
 	go s.watch()
@@ -98,7 +104,7 @@ func (s *server) work() {
 			s.wake <- struct{}{}
 		}
 		c.borrowedCPU = s.handsOff && sleeps.update()
-		c.answer(s.handlers[c.nr](c))
+		c.answer(s.traps[c.nr].serve(c))
 		if time.Since(yielded) > yieldTime {
 			runtime.Gosched()
 			yielded = time.Now()

@@ -13,27 +13,28 @@ import (
 )
 
 // Probe takes the steps of Start that a machine may forbid, and runs nothing.
-func Probe() error {
+// It also tells why programs cannot be traced, if so, which Start can do without.
+func Probe() (tracing, err error) {
 	runtime.LockOSThread() // as in Start
 	defer runtime.UnlockOSThread()
 	child, socket, err := startLauncher(Options{Args: []string{"/proc/self/exe"}})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer closeFD(socket)
 	// The launcher gets no further than its first trapped call.
 	l, err := receiveListener(socket)
 	if err == nil {
 		defer closeFD(int(l))
-		err = checkMemory(child.Pid)
+		err, tracing = checkMemory(child.Pid), unix.PtraceSeize(child.Pid)
 	}
 	_ = child.Kill()
 	_, _ = child.Wait()
-	return err
+	return tracing, err
 }
 
 func startLauncher(opts Options) (*os.Process, int, error) {
-	code, err := assemble(filter(traps(opts.RestartAll)))
+	code, err := assemble(filter(allTraps()))
 	if err != nil {
 		return nil, 0, err
 	}

@@ -1,14 +1,11 @@
 package intercept
 
 import (
-	"encoding/binary"
 	"io"
 	"math"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
-
-	"gsiw/internal/procmem"
 )
 
 // verbsIoctl is RDMA_VERBS_IOCTL of rdma/rdma_user_ioctl_cmds.h.
@@ -30,12 +27,8 @@ func hasAny(arg, bits uint32) condition { return condition{{{arg, bpf.JumpBitsSe
 
 // traps lists every call that we may answer. Each trap costs microseconds and
 // can be interrupted by a signal, so the conditions are as narrow as can be.
-func traps(restartAll bool) []trap {
+func traps() []trap {
 	window, tree := inWindow(), between(treeWindowFirst, treeWindowLast)
-	handlers := equals(0, int64(unix.SIGCHLD))
-	if restartAll {
-		handlers = always
-	}
 	return append([]trap{
 		{unix.SYS_WRITE, window, (*call).write},
 		{unix.SYS_IOCTL, equals(1, verbsIoctl), (*call).ioctl},
@@ -53,7 +46,6 @@ func traps(restartAll bool) []trap {
 
 		{unix.SYS_EXECVE, always, (*call).exec},
 		{unix.SYS_EXECVEAT, always, (*call).exec},
-		{unix.SYS_RT_SIGACTION, handlers, (*call).sigaction},
 	}, pathTraps()...)
 }
 
@@ -107,20 +99,4 @@ func (c *call) duplicate(lowest int, cloexec bool) result {
 		return c.dupDirectory(lowest, cloexec)
 	}
 	return c.dup(lowest, cloexec)
-}
-
-// sigaction adds SA_RESTART to a handler. A signal that comes before we have
-// received a trapped call interrupts it, and no program expects EINTR from
-// stat: a shell with many children would find files missing.
-func (c *call) sigaction() result {
-	const sigIgn, saRestart, flagsOffset = 1, 0x10000000, 8
-	var head [16]byte // sa_handler, sa_flags
-	if c.args[1] == 0 || procmem.Peek(c.thread(), c.args[1], head[:]) != nil {
-		return pass
-	}
-	handler, flags := binary.NativeEndian.Uint64(head[:]), binary.NativeEndian.Uint64(head[flagsOffset:])
-	if handler > sigIgn && flags&saRestart == 0 {
-		_ = c.copyOut(c.args[1]+flagsOffset, binary.NativeEndian.AppendUint64(nil, flags|saRestart))
-	}
-	return pass
 }

@@ -24,8 +24,11 @@ type Options struct {
 	// KeepScheduler leaves the programs' scheduling policy alone. By default
 	// they run under SCHED_BATCH, which makes round trips several times faster.
 	KeepScheduler bool
-	// RestartAll adds SA_RESTART to every signal handler, not only SIGCHLD's.
-	// Path calls then never fail with EINTR, but neither does a blocking read.
+	// NoPtrace leaves programs untraced, as if the machine forbade ptrace.
+	NoPtrace bool
+	// RestartAll adds SA_RESTART to every signal handler of a program that is not
+	// traced, not only SIGCHLD's. Path calls then never fail with EINTR, but
+	// neither does a blocking read.
 	RestartAll bool
 	// KernelLost, if not nil, is closed when the kernel has gone for good.
 	// Programs that hold a device then have a moment to notice, and are killed:
@@ -53,6 +56,7 @@ func statusOf(ws unix.WaitStatus) Status {
 // Tree is a running command with all its descendants.
 type Tree struct {
 	server  *server
+	tracer  *tracer
 	command *os.Process
 
 	ended   chan struct{} // closed once status and orphans are set
@@ -75,14 +79,15 @@ func Start(kernel uapi.Kernel, opts Options) (*Tree, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("become a subreaper: %w", err)
 	}
-	t := &Tree{ended: make(chan struct{}), empty: make(chan struct{})}
+	t := &Tree{tracer: newTracer(), ended: make(chan struct{}), empty: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The command is killed when the thread that forked it ends.
 		runtime.LockOSThread()
 		err := t.start(kernel, opts)
 		if started <- err; err == nil {
-			t.reap()
+			go t.reap()
+			t.tracer.run(t.empty)
 		}
 	}()
 	if err := <-started; err != nil {
@@ -118,7 +123,7 @@ func (t *Tree) serve(socket int, kernel uapi.Kernel, opts Options) error {
 		return err
 	}
 	if err = checkMemory(t.command.Pid); err == nil {
-		t.server, err = newServer(l, kernel, opts)
+		t.server, err = newServer(l, kernel, t.tracer, opts)
 	}
 	if err != nil {
 		closeFD(int(l))
@@ -132,7 +137,7 @@ func (t *Tree) serve(socket int, kernel uapi.Kernel, opts Options) error {
 	return nil
 }
 
-// reap collects children until there are none.
+// reap collects children until there are none, and hears of the stops of tracees.
 func (t *Tree) reap() {
 	defer close(t.empty)
 	for running := true; ; {
@@ -140,8 +145,11 @@ func (t *Tree) reap() {
 		pid, err := unix.Wait4(-1, &ws, unix.WALL, nil)
 		if err == unix.ECHILD {
 			return
+		} else if err != nil {
+			continue
 		}
-		if running && pid == t.command.Pid && !ws.Stopped() { // chdir causes stops
+		t.tracer.report(pid, ws)
+		if running && pid == t.command.Pid && !ws.Stopped() {
 			running, t.status = false, statusOf(ws)
 			t.orphans = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) == nil
 			close(t.ended)

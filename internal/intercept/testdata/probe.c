@@ -249,18 +249,14 @@ static void *post_events(void *unused)
 static void storm(void)
 {
 	pthread_t t;
-	tick(SA_RESTART, 500);
+	tick(0, 500);
 	CHECK(pthread_create(&t, NULL, post_events, NULL) == 0);
-	for (int i = 1; i <= STORM; i++)
-		CHECK(cmd(cm, GET_EVENT) == i);
+	for (long i = 1, event; i <= STORM; i++) {
+		while ((event = cmd(cm, GET_EVENT)) == -1 && errno == EINTR)
+			;
+		CHECK(event == i);
+	}
 	CHECK(pthread_join(t, NULL) == 0 && signals > 0);
-}
-
-static void sigchld(void)
-{
-	struct sigaction sa = { .sa_handler = on_signal }, now;
-	CHECK(sigaction(SIGUSR1, &sa, NULL) == 0 && sigaction(SIGUSR1, NULL, &now) == 0 && !(now.sa_flags & SA_RESTART));
-	CHECK(sigaction(SIGCHLD, &sa, NULL) == 0 && sigaction(SIGCHLD, NULL, &now) == 0 && now.sa_flags & SA_RESTART);
 }
 
 static void *stall_(void *unused) { return (void *)cmd(dev, STALL); }
@@ -316,7 +312,7 @@ int main(int argc, char **argv)
 	static const struct { const char *name; void (*run)(void); } scenarios[] = {
 		{ "device", device }, { "descriptors", descriptors }, { "release", release },
 		{ "exec", exec_ }, { "after-exec", after_exec }, { "fork", fork_ }, { "main-exits", main_exits },
-		{ "blocking", blocking }, { "storm", storm }, { "sigchld", sigchld }, { "stall", stall },
+		{ "blocking", blocking }, { "storm", storm }, { "stall", stall },
 		{ "netlink", netlink }, { "chdir", chdir_ },
 	};
 	CHECK(argc >= 2 && (dev = open_dev()) >= 0 && (cm = open_cm()) >= 0);
