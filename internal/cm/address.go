@@ -2,7 +2,6 @@ package cm
 
 import (
 	"net/netip"
-	"slices"
 	"strconv"
 	"syscall"
 
@@ -40,7 +39,7 @@ func (r *Route) place(port *nic.Port, sgid verbs.GID) {
 // addr returns the address vector. It looks the GID up anew, as it may have moved.
 func (r *Route) addr() verbs.AHAttr {
 	return verbs.AHAttr{
-		DGID: r.DGID, SGIDIndex: uint8(slices.Index(r.Port.Link().Addrs, r.SGID.Addr())),
+		DGID: r.DGID, SGIDIndex: uint8(r.Port.GIDIndex(r.SGID)),
 		FlowLabel: r.FlowLabel, HopLimit: r.HopLimit, TrafficClass: r.TrafficClass, Port: r.Port.Num(), Global: true,
 	}
 }

@@ -21,6 +21,7 @@ type binding struct {
 	addr    netip.Addr // zero if the port has all its interface's addresses
 	follows bool       // whether it takes on the interface's MTU and link state
 	mtu     verbs.MTU  // the most, if it follows
+	roceV1  bool
 }
 
 // A planner hands out addresses, so that no two ports have the same by accident.
@@ -121,7 +122,7 @@ func (p *planner) unasked(s spec.Device, firstPort bool) binding {
 }
 
 func (p *planner) newBinding(s spec.Device, iface netdev.Interface, addr netip.Addr) binding {
-	b := binding{netdev: iface.Name, mac: iface.MAC, addr: addr, mtu: s.MTU}
+	b := binding{netdev: iface.Name, mac: iface.MAC, addr: addr, mtu: s.MTU, roceV1: s.RoCEv1}
 	first := !p.lent[iface.Name]
 	p.lent[iface.Name] = true
 	if !first || b.mac == [6]byte{} {
@@ -170,7 +171,7 @@ func (b binding) addrs(iface netdev.Interface) []netip.Addr {
 // in the GID table already keeps its place.
 func (b binding) link(host netdev.Host, table []netip.Addr) nic.Link {
 	iface, _ := host.Named(b.netdev) // one that has gone is down, and has no address
-	l := nic.Link{Netdev: b.netdev, IfIndex: iface.Index, MAC: b.mac, MTU: b.mtu, Addrs: refill(table, b.addrs(iface))}
+	l := nic.Link{Netdev: b.netdev, IfIndex: iface.Index, MAC: b.mac, MTU: b.mtu, Addrs: refill(table, b.addrs(iface)), RoCEv1: b.roceV1}
 	if b.follows {
 		l.Down = !iface.Up
 		// Linux leaves this much room for the headers (iboe_get_mtu).

@@ -3,7 +3,6 @@ package daemon
 import (
 	"gsiw/internal/nic"
 	"gsiw/internal/uapi/ibdev"
-	"gsiw/internal/uapi/uverbs"
 )
 
 // describe returns the registered devices. It needs the fabric's lock.
@@ -20,13 +19,13 @@ func (dev *device) describe(number int) ibdev.Device {
 	card := dev.card
 	d := ibdev.Device{
 		Name: dev.Name(), Index: dev.Index(), Number: number, GUID: dev.GUID(),
-		Transport: dev.Model().Transport, CapFlags: uverbs.DeviceCaps(dev.Model()),
+		Transport: dev.Model().Transport, CapFlags: uint64(card.Caps(dev.Model())),
 		Driver: card.Module, DriverID: card.DriverID, ABI: card.ABIVersion,
-		Description: card.Description, Firmware: card.Firmware, PCI: card.PCI, Attributes: card.Attributes,
+		Description: card.Description, Firmware: card.Firmware, PCI: (*ibdev.PCI)(card.PCI), Attributes: card.Attributes,
 	}
 	for _, p := range dev.Ports() {
 		port := describePort(p)
-		port.CapFlags, port.Width, port.Speed = uverbs.PortCaps(dev.Model()), card.Width, card.Speed
+		port.CapFlags, port.LID, port.Width, port.Speed = uint32(card.PortCaps), card.LID, card.Width, card.Speed
 		d.Ports = append(d.Ports, port)
 	}
 	return d
@@ -34,7 +33,7 @@ func (dev *device) describe(number int) ibdev.Device {
 
 func describePort(p *nic.Port) ibdev.Port {
 	link, c := p.Link(), p.Counters()
-	port := ibdev.Port{Up: p.Active(), Netdev: ibdev.Netdev{Name: link.Netdev, Index: link.IfIndex, MAC: link.MAC}}
+	port := ibdev.Port{Up: p.Active(), Netdev: ibdev.Netdev{Name: link.Netdev, Index: link.IfIndex, MAC: link.MAC}, RoCEv1: link.RoCEv1}
 	for i := range p.GIDTableLen() {
 		gid, _ := p.GID(i) // zero for an empty entry
 		port.GIDs = append(port.GIDs, gid)
@@ -59,9 +58,11 @@ func describePort(p *nic.Port) ibdev.Port {
 		{Name: "rcvd_rnr_err", Value: c.RcvdRNRErr},
 		{Name: "send_rnr_err", Value: c.SendRNRErr},
 		{Name: "rcvd_seq_err", Value: c.RcvdSeqErr},
+		{Name: "ack_deferred"}, // the engine never puts an ACK off
 		{Name: "retry_exceeded_err", Value: c.RetryExceeded},
 		{Name: "retry_rnr_exceeded_err", Value: c.RNRRetryExceeded},
 		{Name: "completer_retry_err", Value: c.CompleterRetry},
+		{Name: "send_err", Value: c.Lost},
 		{Name: "link_downed", Value: c.LinkDowned},
 		{Name: "rdma_sends", Value: c.RDMASends},
 		{Name: "rdma_recvs", Value: c.RDMARecvs},
@@ -105,6 +106,10 @@ func addContext(r *ibdev.Resources, c *nic.Context) {
 		r.SRQs = append(r.SRQs, ibdev.SRQ{Object: object(srq.Num()), PD: srq.PD().Num()})
 	}
 	for _, qp := range c.QPs() {
-		r.QPs = append(r.QPs, ibdev.QP{Object: object(uint32(qp.Num())), PD: qp.PD().Num(), Type: qp.Config().Type, Attr: qp.Query()})
+		described := ibdev.QP{Object: object(uint32(qp.Num())), PD: qp.PD().Num(), Type: qp.Config().Type, Attr: qp.Query()}
+		if srq := qp.Config().SRQ; srq != nil {
+			described.SRQ, described.HasSRQ = srq.Num(), true
+		}
+		r.QPs = append(r.QPs, described)
 	}
 }

@@ -10,12 +10,13 @@ import (
 	"gsiw/wire/rocev2"
 )
 
+// defaultHopLimit is that of Linux's routes.
 const defaultHopLimit = 64
 
 // Endpoint is one address of a port.
 type Endpoint struct {
 	Port  *Port
-	Index int // in Link.Addrs, which on RoCE is the GID index
+	Index int // in Link.Addrs
 }
 
 // Addr returns the endpoint's address.
@@ -132,8 +133,18 @@ func (f *Fabric) Source(dst netip.Addr) (Endpoint, bool) {
 	return f.Select(dst)
 }
 
-// resolve checks an address vector, and finds the way to its destination.
+// resolve is route for an address vector that a program gives to the kernel, which
+// replaces its hop limit by that of the IP route (ib_resolve_unicast_gid_dmac).
 func (d *Device) resolve(a *verbs.AHAttr) (*Port, qp.Path, error) {
+	p, path, err := d.route(a)
+	if dst := a.DGID.Addr(); err == nil && !dst.IsMulticast() && (!path.Route.V1 || !dst.IsLinkLocalUnicast()) {
+		a.HopLimit, path.Route.HopLimit = defaultHopLimit, defaultHopLimit
+	}
+	return p, path, err
+}
+
+// route checks an address vector, and finds the way to its destination.
+func (d *Device) route(a *verbs.AHAttr) (*Port, qp.Path, error) {
 	p, err := d.Port(a.Port)
 	if err != nil {
 		return nil, qp.Path{}, err
@@ -148,11 +159,16 @@ func (d *Device) resolve(a *verbs.AHAttr) (*Port, qp.Path, error) {
 	const flowLabelMask = 1<<20 - 1
 	path := qp.Path{MTU: p.link.MTU, Route: rocev2.Route{
 		Src: src, Dst: a.DGID, FlowLabel: a.FlowLabel & flowLabelMask, TrafficClass: a.TrafficClass, HopLimit: a.HopLimit,
+		V1: p.IsV1(int(a.SGIDIndex)),
 	}}
 	if a.HopLimit == 0 {
 		path.Route.HopLimit = defaultHopLimit
 	}
 	path.Remote, err = p.reach(src.Addr(), a.DGID.Addr())
+	if path.Remote && path.Route.V1 {
+		err = verbs.Errorf(syscall.ENETUNREACH, "GID index %d is of RoCE v1, which is not IP and reaches only this daemon's devices; its RoCE v2 twin is index %d",
+			a.SGIDIndex, a.SGIDIndex+1)
+	}
 	return p, path, err
 }
 

@@ -3,14 +3,13 @@ package nic
 import (
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"gsiw/qp"
 	"gsiw/verbs"
 )
 
-// GIDTableLen is the number of entries in a RoCE port's GID table.
+// GIDTableLen is the number of entries of each RoCE version in a port's GID table.
 const GIDTableLen = 32
 
 // PortConfig describes a port.
@@ -31,6 +30,9 @@ type Link struct {
 	// Addrs are in the order of the GID table; a zero one is an empty entry.
 	// An iWARP port has them too, although its one GID is its MAC address.
 	Addrs []netip.Addr
+	// RoCEv1 gives each address two entries, as most cards do: one of RoCE v1,
+	// and then one of v2.
+	RoCEv1 bool
 }
 
 // PortCounters count a port's traffic.
@@ -104,30 +106,6 @@ func (p *Port) Counters() PortCounters { return p.counters }
 func (p *Port) Active() bool { return !p.link.Down && p.faultDowns == 0 }
 
 func (p *Port) carries() bool { return p.Active() && p.dev.Up() && p.dev.fabric.now >= p.settled }
-
-// GIDTableLen returns the number of entries in the port's GID table.
-func (p *Port) GIDTableLen() int {
-	if p.dev.cfg.Model.Transport == verbs.IWARP {
-		return 1
-	}
-	return GIDTableLen
-}
-
-// GID returns an entry of the GID table. An empty one is ENODATA.
-func (p *Port) GID(index int) (verbs.GID, error) {
-	var gid verbs.GID
-	switch {
-	case index < 0 || index >= p.GIDTableLen():
-		return gid, invalid("GID index %d is outside the table, which has %d entries", index, p.GIDTableLen())
-	case p.dev.cfg.Model.Transport == verbs.IWARP:
-		copy(gid[:], p.link.MAC[:])
-	case index >= len(p.link.Addrs) || !p.link.Addrs[index].IsValid():
-		return gid, verbs.Errorf(syscall.ENODATA, "GID index %d is empty", index)
-	default:
-		gid = verbs.GIDOf(p.link.Addrs[index])
-	}
-	return gid, nil
-}
 
 // SetLink follows a change of the interface, and raises the events for it.
 func (p *Port) SetLink(l Link) { p.change(func() { p.link = l.clone() }) }

@@ -33,6 +33,7 @@ type Device struct {
 	MTU     verbs.MTU
 	Ports   int
 	Memlock uint64 // 0 for no limit
+	RoCEv1  bool   // the GID table has entries of RoCE v1 too
 
 	// These apply to the first port, and are zero if not given.
 	Addr, Listen netip.Addr
@@ -172,9 +173,9 @@ func (d *Device) set(key, value string) error {
 	if set, ok := setters[key]; ok {
 		return set(d, value)
 	}
-	// A limit can only be lowered, since the provider's rings may hold no more.
-	limit := limitFields(&d.Model.Limits)[key]
-	n, err := parseNumber(value, 0, limit.Uint())
+	// A limit can be raised only as far as the provider's rings allow.
+	limit, ceiling := limitFields(&d.Model.Limits)[key], limitFields(&d.Card.Ceiling)[key]
+	n, err := parseNumber(value, 0, max(limit.Uint(), ceiling.Uint()))
 	limit.SetUint(n)
 	return err
 }
@@ -185,6 +186,13 @@ var setters = map[string]func(d *Device, value string) error{
 	"addr":   func(d *Device, value string) (err error) { d.Addr, err = parseAddr(value); return },
 	"listen": func(d *Device, value string) (err error) { d.Listen, err = parseAddr(value); return },
 	"netdev": func(d *Device, value string) error { d.Netdev = value; return nil },
+	"gids": func(d *Device, value string) (err error) {
+		if d.Model.Transport != verbs.RoCE {
+			return errors.New("an iWARP device has one GID, its MAC address")
+		}
+		d.RoCEv1, err = parseVersions(value)
+		return err
+	},
 	"ports": func(d *Device, value string) error {
 		n, err := parseNumber(value, 1, maxPorts)
 		d.Ports = int(n)

@@ -45,6 +45,17 @@ func parseMTU(text string) (verbs.MTU, error) {
 	return 0, unknown("path MTU", text, choices)
 }
 
+// parseVersions reports whether a list of RoCE versions has v1 as well as v2.
+func parseVersions(text string) (v1 bool, err error) {
+	switch strings.ReplaceAll(fold(text), " ", "") {
+	case "v1+v2", "v2+v1":
+		return true, nil
+	case "v2":
+		return false, nil
+	}
+	return false, unknown("set of RoCE versions", text, []string{"v2", "v1+v2"})
+}
+
 func parseAddr(text string) (netip.Addr, error) {
 	addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"))
 	if err != nil {

@@ -188,6 +188,10 @@ func flag(set bool, bit byte) byte {
 // PutGRH writes the 40 bytes that a UD receive starts with: the IPv6 header,
 // or 20 zeros and the IPv4 header (A17.4.5.2).
 func (p *Packet) PutGRH(b *[40]byte) {
+	if p.Route.V1 {
+		p.Route.appendGRH(b[:0], p.Len(), protocolIBA)
+		return
+	}
 	if p.Route.isIPv4() {
 		clear(b[:ipv4Len])
 		p.Route.appendIPv4(b[:ipv4Len], p.Len(), 0)

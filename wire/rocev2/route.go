@@ -10,6 +10,9 @@ type Route struct {
 	SrcPort      uint16
 	TrafficClass uint8 // the TOS byte of IPv4
 	HopLimit     uint8 // the TTL of IPv4
+	// V1 marks a packet of RoCE v1, which has a GRH in place of IP and UDP. Only
+	// [Packet.PutGRH] heeds it.
+	V1 bool
 }
 
 const (
@@ -23,6 +26,7 @@ const (
 
 	dontFragment  = 0x4000
 	protocolUDP   = 17
+	protocolIBA   = 0x1b // the next header of a GRH
 	flowLabelMask = 1<<20 - 1
 )
 
@@ -76,10 +80,12 @@ func putIPv4Checksum(h []byte) {
 	be.PutUint16(h[ipv4ChecksumOffset:], ^uint16(sum+sum>>16))
 }
 
-func (r *Route) appendIPv6(b []byte, n int) []byte {
+func (r *Route) appendIPv6(b []byte, n int) []byte { return r.appendGRH(b, udpLen+n, protocolUDP) }
+
+func (r *Route) appendGRH(b []byte, n int, next uint8) []byte {
 	b = be.AppendUint32(b, 6<<28|uint32(r.TrafficClass)<<20|r.FlowLabel&flowLabelMask)
-	b = be.AppendUint16(b, uint16(udpLen+n))
-	b = append(b, protocolUDP, r.HopLimit)
+	b = be.AppendUint16(b, uint16(n))
+	b = append(b, next, r.HopLimit)
 	b = append(b, r.Src[:]...)
 	return append(b, r.Dst[:]...)
 }

@@ -47,11 +47,14 @@ type PCI struct {
 type Port struct {
 	Up       bool
 	CapFlags uint32
+	LID      uint16
 	// Width and Speed are coded as in struct ibv_port_attr.
 	Width, Speed uint8
 	Netdev       Netdev
 	// GIDs is the whole table. An empty slot is zero.
 	GIDs []verbs.GID
+	// RoCEv1 says that the even slots are of RoCE v1.
+	RoCEv1 bool
 	// Counters are the InfiniBand specification's, and HWCounters the driver's.
 	Counters, HWCounters []Counter
 }
@@ -158,9 +161,11 @@ type SRQ struct {
 // QP is a queue pair.
 type QP struct {
 	Object
-	PD   uint32
-	Type verbs.QPType
-	Attr verbs.QPAttr
+	PD     uint32
+	Type   verbs.QPType
+	Attr   verbs.QPAttr
+	SRQ    uint32
+	HasSRQ bool
 }
 
 // CMID is an rdma_cm id.

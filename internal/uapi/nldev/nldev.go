@@ -72,17 +72,20 @@ func dispatch(src Source, r request) ([]body, error) {
 	case cmdPortGet:
 		return eachPort(src, r, portInfo)
 	case cmdStatGet:
-		if r.has(attrStatRes) || r.has(attrStatMode) {
-			return nil, verbs.Errorf(unix.EOPNOTSUPP, "gsiwd counts by port, not by QP")
-		}
-		return eachPort(src, r, portCounters)
+		return statistics(src, r)
+	case cmdStatStatus:
+		return eachPort(src, r, counterNames)
 	case cmdGetChardev:
 		return chardev(src, r)
 	case cmdSysGet:
 		// Nothing is pinned, so fork needs no care: that is what copy-on-fork promises.
-		return []body{body{}.u8(attrNetnsMode, 1).u8(attrCopyOnFork, 1)}, nil
-	case cmdNewLink, cmdDelLink, cmdSet, cmdSysSet:
+		return []body{body{}.u8(attrNetnsMode, 1).u8(attrPrivilegedQKey, 0).u8(attrCopyOnFork, 1)}, nil
+	case cmdNewLink, cmdDelLink, cmdSet, cmdSysSet, cmdNewDev, cmdDelDev:
 		return nil, refuseChange(r)
+	case cmdStatSet, cmdStatDel:
+		return nil, verbs.Errorf(unix.EPERM, "gsiwd counts by port, and its counters are always on")
+	case cmdResQPRaw, cmdResCQRaw, cmdResMRRaw, cmdResSRQRaw:
+		return nil, verbs.Errorf(unix.EPERM, "gsiwd has no raw contexts: see `gsiwd status`")
 	}
 	if table, ok := resourceTables[r.command()]; ok {
 		return table.list(src, r)
@@ -165,7 +168,7 @@ func deviceInfo(d ibdev.Device) body {
 	if d.Transport == verbs.IWARP {
 		protocol = "iw"
 	}
-	return b.u64(attrNodeGUID, d.GUID).u64(attrSysImageGUID, d.GUID).u8(attrNodeType, d.NodeType().Value).text(attrProtocol, protocol)
+	return b.u64(attrNodeGUID, d.GUID).u64(attrSysImageGUID, d.GUID).u8(attrNodeType, d.NodeType().Value).u8(attrDIM, 0).text(attrProtocol, protocol)
 }
 
 func portInfo(b body, p ibdev.Port) body {
@@ -175,14 +178,6 @@ func portInfo(b body, p ibdev.Port) body {
 		return b
 	}
 	return b.u32(attrNetdevIndex, uint32(p.Netdev.Index)).text(attrNetdevName, p.Netdev.Name)
-}
-
-func portCounters(b body, p ibdev.Port) body {
-	var table body
-	for _, c := range p.HWCounters {
-		table = table.put(attrCounterEntry, body{}.text(attrCounterName, c.Name).u64(attrCounterValue, c.Value))
-	}
-	return b.put(attrCounters, table)
 }
 
 func chardev(src Source, r request) ([]body, error) {

@@ -100,7 +100,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func FuzzAnswer(f *testing.F) {
-	for cmd := range cmdResSRQGet + 1 {
+	for cmd := range cmdDelDev + 1 {
 		attrs := body{}.u32(attrDevIndex, 3).u32(attrPortIndex, 1).text(attrChardevType, "uverbs")
 		f.Add(append(message(cmd, unix.NLM_F_ACK, attrs), message(cmd, unix.NLM_F_DUMP, attrs)...))
 	}

@@ -31,7 +31,7 @@ var resourceTables = map[command]resourceTable{
 	cmdResPDGet:   {attrPD, attrPDEntry, attrPDN, func(r ibdev.Resources) []resource { return each(r.PDs, pd) }},
 	cmdResCQGet:   {attrCQ, attrCQEntry, attrCQN, func(r ibdev.Resources) []resource { return each(r.CQs, cq) }},
 	cmdResMRGet:   {attrMR, attrMREntry, attrMRN, func(r ibdev.Resources) []resource { return each(r.MRs, mr) }},
-	cmdResSRQGet:  {attrSRQ, attrSRQEntry, attrSRQN, func(r ibdev.Resources) []resource { return each(r.SRQs, srq) }},
+	cmdResSRQGet:  {attrSRQ, attrSRQEntry, attrSRQN, srqs},
 	cmdResQPGet:   {attrQP, attrQPEntry, attrLQPN, func(r ibdev.Resources) []resource { return each(r.QPs, qp) }},
 	cmdResCMIDGet: {attrCMID, attrCMIDEntry, attrCMIDN, func(r ibdev.Resources) []resource { return each(r.CMIDs, cmID) }},
 }
@@ -80,7 +80,10 @@ func (t resourceTable) describe(b body, res resource) body {
 	if res.port != 0 {
 		b = b.u32(attrPortIndex, uint32(res.port))
 	}
-	return append(b.u32(t.id, res.ID).u32(attrPID, uint32(res.PID)), res.attrs...)
+	if b = append(b.u32(t.id, res.ID), res.attrs...); res.PID != 0 {
+		b = b.u32(attrPID, uint32(res.PID))
+	}
+	return b
 }
 
 func summary(d ibdev.Device, r ibdev.Resources) body {
@@ -104,7 +107,7 @@ func pd(p ibdev.PD) resource {
 }
 
 func cq(c ibdev.CQ) resource {
-	b := body{}.u32(attrCQE, uint32(c.Entries)).u64(attrUseCount, uint64(c.Users))
+	b := body{}.u32(attrCQE, uint32(c.Entries)).u64(attrUseCount, uint64(c.Users)).u8(attrDIM, 0)
 	return resource{Object: c.Object, attrs: b.u32(attrCtxN, c.Context)}
 }
 
@@ -114,9 +117,34 @@ func mr(m ibdev.MR) resource {
 	return resource{Object: m.Object, attrs: b.u64(attrMRLength, m.Length).u32(attrPDN, m.PD)}
 }
 
-func srq(s ibdev.SRQ) resource {
+func srqs(r ibdev.Resources) []resource {
 	const basic = 0 // IB_SRQT_BASIC
-	return resource{Object: s.Object, attrs: body{}.u8(attrType, basic).u32(attrPDN, s.PD)}
+	users := map[uint32][]uint32{}
+	for _, q := range r.QPs {
+		if q.HasSRQ {
+			users[q.SRQ] = append(users[q.SRQ], q.ID)
+		}
+	}
+	return each(r.SRQs, func(s ibdev.SRQ) resource {
+		return resource{Object: s.Object, attrs: body{}.u8(attrType, basic).u32(attrPDN, s.PD).put(attrQP, ranges(users[s.ID]))}
+	})
+}
+
+// ranges lists QP numbers as runs, as many as leave room for the rest of a message.
+func ranges(qpns []uint32) (table body) {
+	const room = 300
+	slices.Sort(qpns)
+	for n := 0; len(qpns) > 0 && len(table) < room; qpns = qpns[n:] {
+		for n = 1; n < len(qpns) && qpns[n] == qpns[n-1]+1; {
+			n++
+		}
+		run := body{}.u32(attrLQPN, qpns[0])
+		if n > 1 {
+			run = body{}.u32(attrMinRange, qpns[0]).u32(attrMaxRange, qpns[n-1])
+		}
+		table = table.put(attrQPEntry, run)
+	}
+	return table
 }
 
 func qp(q ibdev.QP) resource {

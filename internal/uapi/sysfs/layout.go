@@ -143,7 +143,7 @@ func (l layout) port(dir string, transport verbs.Transport, p ibdev.Port) {
 	logical, physical := p.State()
 	l.files(dir, map[string]string{
 		"cap_mask":       fmt.Sprintf("0x%08x", p.CapFlags),
-		"lid":            "0x0",
+		"lid":            fmt.Sprintf("0x%x", p.LID),
 		"lid_mask_count": "0",
 		"link_layer":     "Ethernet",
 		"phys_state":     physical.String(),
@@ -152,13 +152,14 @@ func (l layout) port(dir string, transport verbs.Transport, p ibdev.Port) {
 		"sm_sl":          "0",
 		"state":          logical.String(),
 	})
-	gidType := "IB/RoCE v1" // what Linux says of an iWARP port
 	if transport == verbs.RoCE {
-		gidType = "RoCE v2"
 		l.files(dir, map[string]string{"pkeys/0": "0xffff"})
 	}
 	for i, gid := range p.GIDs {
-		slot := strconv.Itoa(i)
+		slot, gidType := strconv.Itoa(i), "RoCE v2"
+		if transport == verbs.IWARP || p.RoCEv1 && i%2 == 0 {
+			gidType = "IB/RoCE v1"
+		}
 		l.files(dir+"/gids", map[string]string{slot: hexGroups(gid[:])})
 		if gid == (verbs.GID{}) {
 			l.add(dir+"/gid_attrs/ndevs/"+slot, unreadable)

@@ -127,12 +127,13 @@ type gidEntry struct {
 	Index, Port, Type, IfIndex uint32
 }
 
-const gidTypeRoCEv2 = 2
+// These are of enum ib_uverbs_gid_type. An iWARP port's is 0.
+const gidTypeRoCEv1, gidTypeRoCEv2 = 1, 2
 
 func (c *call) gidEntry(p *nic.Port, index int) (gidEntry, error) {
 	gid, err := p.GID(index)
 	return gidEntry{
 		GID: gid, Index: uint32(index), Port: uint32(p.Num()), IfIndex: uint32(p.Link().IfIndex),
-		Type: bitIf[uint32](!c.iWARP(), gidTypeRoCEv2),
+		Type: bitIf[uint32](p.IsV1(index), gidTypeRoCEv1) | bitIf[uint32](!c.iWARP() && !p.IsV1(index), gidTypeRoCEv2),
 	}, err
 }
