@@ -77,9 +77,10 @@ func (e *entry) is(kind uint32) bool { return e.stat.Mode&unix.S_IFMT == kind }
 
 // A walk says how to resolve a path.
 type walk struct {
-	follow bool // a link at its end
-	hidden bool // it stands for a path relative to a directory of the kernel's
-	whole  bool // go on to the end where only the host's entries are left
+	follow  bool // a link at its end
+	noLinks bool // refuse to follow any
+	hidden  bool // it stands for a path relative to a directory of the kernel's
+	whole   bool // go on to the end where only the host's entries are left
 }
 
 func within(name, dir string) bool {
@@ -148,7 +149,7 @@ func (o overlay) resolve(name string, w walk) (entry, error) {
 			e.vacant = err == unix.ENOENT && strings.Trim(rest, "/") == ""
 			return e, err
 		case e.is(unix.S_IFLNK) && (more || w.follow):
-			if links++; links > maxLinks {
+			if links++; links > maxLinks || w.noLinks {
 				return e, unix.ELOOP
 			}
 			link, err := os.Readlink(e.real) // relative, as all in sysfs are

@@ -37,6 +37,8 @@ func (c *call) open(p pathArg, flags int) result {
 	switch {
 	case !e.hidden && !watched, has(unix.O_CREAT | unix.O_DIRECTORY):
 		return pass
+	case has(unix.O_CREAT) && strings.HasSuffix(p.name, "/"):
+		err = unix.EISDIR
 	case e.vacant && has(unix.O_CREAT):
 		err = unix.EACCES
 	case err == nil:
@@ -59,13 +61,15 @@ func (c *call) open(p pathArg, flags int) result {
 	return returns(c.installInTreeWindow(fd, has(unix.O_CLOEXEC)))
 }
 
-// openat2 serves the calls that put no restriction on the walk.
+// openat2 serves the calls that do not confine the walk to a directory or a mount.
 func (c *call) openat2() result {
 	var how unix.OpenHow
-	if procmem.Peek(c.thread(), c.args[2], bytesOf(&how)) != nil || how.Resolve&^unix.RESOLVE_NO_MAGICLINKS != 0 {
+	if procmem.Peek(c.thread(), c.args[2], bytesOf(&how)) != nil || how.Resolve&^(unix.RESOLVE_NO_MAGICLINKS|unix.RESOLVE_NO_SYMLINKS) != 0 {
 		return pass
 	}
-	return c.open(c.at(0), int(how.Flags))
+	p := c.at(0)
+	p.noLinks = how.Resolve&unix.RESOLVE_NO_SYMLINKS != 0
+	return c.open(p, int(how.Flags))
 }
 
 // refuseOpen makes Linux's checks, in its order, for a user who is not root.
@@ -83,6 +87,8 @@ func (e *entry) refuseOpen(flags int) error {
 		return unix.EACCES
 	case e.is(unix.S_IFDIR) && (writes || has(unix.O_CREAT)):
 		return unix.EISDIR
+	case has(unix.O_NOATIME) && unix.Geteuid() != 0:
+		return unix.EPERM
 	case has(unix.O_DIRECT):
 		return unix.EINVAL
 	}

@@ -59,11 +59,11 @@ func (c *call) statfs(e *entry) result {
 
 // access answers for a user who is not root, as nothing in the tree can be changed.
 func (c *call) access(p pathArg, mode int) result {
+	if mode&^unix.S_IRWXO != 0 {
+		return pass
+	}
 	return c.withPath(p, func(e *entry) result {
-		switch {
-		case mode&^unix.S_IRWXO != 0:
-			return status(unix.EINVAL)
-		case mode&^int(e.stat.Mode) != 0:
+		if mode&^int(e.stat.Mode) != 0 {
 			return status(unix.EACCES)
 		}
 		return status(nil)
@@ -100,7 +100,7 @@ func (c *call) readlink(p pathArg, buffer uint64, size int) result {
 
 // getxattr and listxattr find no attributes. ls -l asks for them.
 func (c *call) getxattr(flags int) result {
-	return c.withPath(c.named(flags), func(*entry) result { return status(unix.ENODATA) })
+	return c.refuse(c.named(flags), unix.ENODATA)
 }
 
 func (c *call) listxattr(flags int) result {

@@ -19,19 +19,20 @@ type pathArg struct {
 	name  string
 	valid bool // the name could be read
 	flags int  // AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH
+	// noLinks refuses a link anywhere in the path, as openat2 can.
+	noLinks bool
+}
+
+func (c *call) path(dir int, addr uint64, flags int) pathArg {
+	name, valid := c.readPath(addr)
+	return pathArg{dir: dir, name: name, valid: valid, flags: flags}
 }
 
 // at returns the path of a call that begins with a directory and a name.
-func (c *call) at(flags int) pathArg {
-	name, valid := c.readPath(c.args[1])
-	return pathArg{c.int(0), name, valid, flags}
-}
+func (c *call) at(flags int) pathArg { return c.path(c.int(0), c.args[1], flags) }
 
 // named returns the path of a call that begins with a name.
-func (c *call) named(flags int) pathArg {
-	name, valid := c.readPath(c.args[0])
-	return pathArg{unix.AT_FDCWD, name, valid, flags}
-}
+func (c *call) named(flags int) pathArg { return c.path(unix.AT_FDCWD, c.args[0], flags) }
 
 // readPath returns the caller's string at addr. If that fails, so will the call.
 func (c *call) readPath(addr uint64) (string, bool) {
@@ -60,7 +61,7 @@ func (c *call) lookUp(p pathArg) (entry, error) {
 	if name == "" {
 		return c.opened(p.dir), nil
 	}
-	w := walk{follow: p.flags&unix.AT_SYMLINK_NOFOLLOW == 0, whole: inTreeWindow(p.dir)}
+	w := walk{follow: p.flags&unix.AT_SYMLINK_NOFOLLOW == 0, noLinks: p.noLinks, whole: inTreeWindow(p.dir)}
 	if !path.IsAbs(name) {
 		if !startsNearUs(name) && !inTreeWindow(p.dir) && (p.dir != unix.AT_FDCWD || !c.overlay.entered.Load()) {
 			return entry{}, nil

@@ -1,7 +1,6 @@
 package intercept
 
 import (
-	"io"
 	"math"
 
 	"golang.org/x/net/bpf"
@@ -47,51 +46,6 @@ func traps() []trap {
 		{unix.SYS_EXECVE, always, (*call).exec},
 		{unix.SYS_EXECVEAT, always, (*call).exec},
 	}, pathTraps()...)
-}
-
-// pathTraps lists the calls on the overlay.
-//
-// The filter cannot see whether a path is absolute, and so ignores its
-// directory. But tree walkers make most of the calls that have a directory, and
-// they follow no links. So those calls are trapped only if the directory is ours,
-// or cannot be a walker's.
-func pathTraps() []trap {
-	const noLink = unix.AT_SYMLINK_NOFOLLOW
-	tree := between(treeWindowFirst, treeWindowLast)
-	noWalker := between(1<<31, math.MaxUint32).or(tree) // negative, as AT_FDCWD is
-	stat := func(flags uint32) condition {
-		return noWalker.or(inWindow()).or(lacks(flags, noLink|unix.AT_EMPTY_PATH)).or(between(0, 2).and(lacks(flags, unix.AT_EMPTY_PATH)))
-	}
-	return append([]trap{
-		{unix.SYS_OPENAT, noWalker.or(between(0, 2)).or(lacks(2, unix.O_NOFOLLOW)).or(hasAny(2, unix.O_PATH)),
-			func(c *call) result { return c.open(c.at(0), c.int(2)) }},
-		{unix.SYS_OPENAT2, always, (*call).openat2},
-		{sysFstatat, stat(3), func(c *call) result { return c.stat(c.at(c.int(3)), c.statAt(c.args[2])) }},
-		{unix.SYS_STATX, stat(2), func(c *call) result { return c.stat(c.at(c.int(2)), c.statxAt(c.args[4])) }},
-		{unix.SYS_FACCESSAT, always, func(c *call) result { return c.access(c.at(0), c.int(2)) }},
-		{unix.SYS_FACCESSAT2, always, func(c *call) result { return c.access(c.at(c.int(3)), c.int(2)) }},
-		{unix.SYS_READLINKAT, always, func(c *call) result { return c.readlink(c.at(0), c.args[2], c.int(3)) }},
-		{unix.SYS_STATFS, always, func(c *call) result { return c.withPath(c.named(0), c.statfs) }},
-		{unix.SYS_GETXATTR, always, func(c *call) result { return c.getxattr(0) }},
-		{unix.SYS_LGETXATTR, always, func(c *call) result { return c.getxattr(noLink) }},
-		{unix.SYS_LISTXATTR, always, func(c *call) result { return c.listxattr(0) }},
-		{unix.SYS_LLISTXATTR, always, func(c *call) result { return c.listxattr(noLink) }},
-		{unix.SYS_CHDIR, always, (*call).chdir},
-		{unix.SYS_GETCWD, always, (*call).getcwd},
-
-		{unix.SYS_MKDIRAT, noWalker, func(c *call) result { return c.mkdir(c.at(0)) }},
-		{unix.SYS_UNLINKAT, noWalker, func(c *call) result { return c.remove(c.at(0)) }},
-		{unix.SYS_RENAMEAT, noWalker, func(c *call) result { return c.remove(c.at(0)) }},
-		{unix.SYS_RENAMEAT2, noWalker, func(c *call) result { return c.remove(c.at(0)) }},
-		{unix.SYS_FCHMODAT, noWalker, func(c *call) result { return c.chmod(c.at(0), c.int(2)) }},
-
-		{unix.SYS_GETDENTS64, tree, (*call).getdents},
-		{unix.SYS_FCHDIR, tree, (*call).fchdir},
-		{unix.SYS_FCHMOD, tree, func(c *call) result { return c.chmod(pathArg{c.int(0), "", true, unix.AT_EMPTY_PATH}, c.int(1)) }},
-		{unix.SYS_FSTATFS, tree, func(c *call) result { return c.withOpened(c.statfs) }},
-		{unix.SYS_LSEEK, tree.and(equals(1, 0)).and(equals(2, io.SeekStart)), (*call).rewind},
-		{unix.SYS_PREAD64, tree.and(equals(3, 0)), (*call).rewind},
-	}, legacyTraps()...)
 }
 
 func (c *call) duplicate(lowest int, cloexec bool) result {

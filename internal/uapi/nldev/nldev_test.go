@@ -86,7 +86,7 @@ func TestRefusals(t *testing.T) {
 		{cmdGet, body{}.u32(attrDevIndex, 4), unix.EINVAL, "no device has index 4"},
 		{cmdGet, body{}.u8(attrDevIndex, 3), unix.EINVAL, "no device"},
 		{cmdPortGet, rxe().u32(attrPortIndex, 3), unix.EINVAL, "rxe0 has no port 3"},
-		{cmdResQPGet, rxe().u32(attrLQPN, 18), unix.ENOENT, "numbered 18"},
+		{cmdResQPGet, rxe().u32(attrLQPN, 18), unix.ENOENT, ""},
 		{cmdGetChardev, rxe().text(attrChardevType, "umad"), unix.ENOENT, "umad"},
 		{cmdNewLink, newLink, unix.EPERM, "--device rxe,name=r1,netdev=eth0"},
 		{999, nil, unix.EINVAL, ""},

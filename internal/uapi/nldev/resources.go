@@ -62,7 +62,7 @@ func (t resourceTable) list(src Source, r request) (bodies []body, err error) {
 		id, given := r.u32(t.id)
 		n := slices.IndexFunc(resources, func(res resource) bool { return res.ID == id })
 		if !given || n < 0 {
-			return nil, verbs.Errorf(unix.ENOENT, "%s has no such object numbered %d", d.Name, id)
+			return nil, unix.ENOENT // with no message, as iproute2 takes this for an empty list
 		}
 		return []body{t.describe(handle(d), resources[n])}, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/uapi/ibdev"
-	"gsiw/verbs"
 )
 
 // mrStatistics lists regions by number. Of Linux's drivers only mlx5 adds counters to that.
@@ -26,7 +25,7 @@ func statistics(src Source, r request) ([]body, error) {
 		_, err := findDevice(src, r)
 		return nil, err
 	case r.has(attrQPCounterID):
-		return nil, verbs.Errorf(unix.ENOENT, "gsiwd counts by port, not by QP")
+		return nil, unix.ENOENT
 	case !r.has(attrStatMode):
 		return nil, unix.EINVAL
 	}
