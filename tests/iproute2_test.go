@@ -19,6 +19,12 @@ func TestRdmaShowsDevices(t *testing.T) {
 	h.Run("rdma", "statistic", "show", "link", "rxe0/1").OK().Contains("sent_pkts 0")
 }
 
+func TestGoLibraryListsDevices(t *testing.T) {
+	t.Parallel()
+	const guid = ` guid (\w\w:){7}\w\w$`
+	harness.New(t).Run("--device rxe --device hns", harness.Go(t, "rdmalinks")).OK().Matches(`^rxe0`+guid, `^hns_0`+guid, `^netns shared$`)
+}
+
 func TestRdmaShowsResources(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)

@@ -156,10 +156,20 @@ func Gsiwd(t testing.TB) string {
 		if given := os.Getenv("GSIW_TEST_GSIWD"); given != "" {
 			return exec.Command("cp", given, out)
 		}
-		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", out, "gsiw/cmd/gsiwd")
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-		return cmd
+		return goBuild(out, "gsiw/cmd/gsiwd")
 	})
+}
+
+// Go builds the program in tests/go/NAME, and returns its path.
+func Go(t testing.TB, name string) string {
+	t.Helper()
+	return build(t, name, func(out string) *exec.Cmd { return goBuild(out, "gsiw/tests/go/"+name) })
+}
+
+func goBuild(out, pkg string) *exec.Cmd {
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", out, pkg)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return cmd
 }
 
 // C compiles tests/c/NAME.c against libibverbs and librdmacm, and returns the
