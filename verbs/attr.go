@@ -47,6 +47,7 @@ type AHAttr struct {
 	SL           uint8
 	Port         uint8
 	Global       bool // RoCE requires it
+	DLID         LID  // on InfiniBand
 }
 
 // QPAttr holds a queue pair's attributes. A QPAttrMask says which of them count.

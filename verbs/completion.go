@@ -84,4 +84,8 @@ type Completion struct {
 	GRH    bool
 	IPv4   bool
 	SrcQPN QPN
+
+	// These are the sender's, for a receive on InfiniBand.
+	SLID LID
+	SL   uint8
 }

@@ -52,6 +52,9 @@ func (g GID) Addr() netip.Addr { return netip.AddrFrom16(g).Unmap() }
 
 func (g GID) String() string { return g.Addr().String() }
 
+// LID is a port's or a multicast group's address within an InfiniBand subnet. None has 0.
+type LID uint16
+
 // MTU is a path MTU in its encoded form.
 type MTU uint8
 
@@ -74,9 +77,10 @@ type Transport uint8
 const (
 	RoCE Transport = iota
 	IWARP
+	InfiniBand
 )
 
-func (t Transport) String() string { return name(t, []string{"roce", "iwarp"}) }
+func (t Transport) String() string { return name(t, []string{"roce", "iwarp", "ib"}) }
 
 // Access is a set of rights to a region, window or queue pair.
 type Access uint32
