@@ -3,13 +3,16 @@ module gsiw
 go 1.26.0
 
 require (
+	github.com/go-delve/delve v1.28.0
 	github.com/gopacket/gopacket v1.8.0
+	github.com/ianlancetaylor/demangle v0.0.0-20260724033716-83e58baca724
 	github.com/prometheus/client_golang v1.25.0
 	github.com/spf13/cobra v1.10.2
-	github.com/spf13/pflag v1.0.9
+	github.com/spf13/pflag v1.0.10
 	github.com/vishvananda/netlink v1.3.1
 	go.uber.org/zap v1.28.0
 	go.yaml.in/yaml/v3 v3.0.6
+	golang.org/x/arch v0.34.0
 	golang.org/x/net v0.64.0
 	golang.org/x/sys v0.50.0
 	pgregory.net/rapid v1.3.0

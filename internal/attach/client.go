@@ -2,6 +2,7 @@ package attach
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -169,6 +170,9 @@ func exchange(l *lane, caller uapi.Caller, out message) (message, error) {
 			id, err := caller.Identify(int(in.value))
 			out = replyWith(id.Dev, err)
 			out.extra = id.Ino
+		case in.kind == kindStack && caller != nil:
+			out = message{}
+			out.data, _ = json.Marshal(caller.Stack()) // it holds only text and numbers
 		default:
 			out = replyWith(0, unix.EPROTO)
 		}

@@ -52,6 +52,7 @@ const (
 	// From the server, before it replies.
 	kindInstall  // fds: pipe. Reply: value.
 	kindIdentify // value: descriptor. Reply: value and extra: device and inode.
+	kindStack    // Reply: data: the frames, as JSON.
 )
 
 // wouldBlock stands for uapi.ErrWouldBlock in a message's errno.

@@ -3,6 +3,7 @@ package attach
 import (
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/procmem"
+	"gsiw/internal/stack"
 	"gsiw/internal/uapi"
 )
 
@@ -268,6 +270,16 @@ func (c *caller) Identify(fd int) (uapi.FileID, error) {
 	reply, err := c.ask(message{kind: kindIdentify, value: uint64(fd)})
 	return uapi.FileID{Dev: reply.value, Ino: reply.extra}, err
 }
+
+func (c *caller) Stack() (s stack.Stack) {
+	if reply, err := c.ask(message{kind: kindStack}); err != nil || json.Unmarshal(reply.data, &s) != nil {
+		return nil
+	}
+	return s
+}
+
+// Sampler finds nothing, since the client can be asked only during a call.
+func (c *caller) Sampler() func() stack.Stack { return func() stack.Stack { return nil } }
 
 func (c *caller) ask(question message) (message, error) {
 	if err := c.lane.send(question); err != nil {

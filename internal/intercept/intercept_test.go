@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	check(os.WriteFile(filepath.Join(bin, direct), must(os.ReadFile("/proc/self/exe")), 0o755))
 	check(os.Symlink(direct, filepath.Join(bin, attached)))
 	code := 1
-	if out, err := exec.Command("cc", "-Wall", "-pthread", "-o", filepath.Join(bin, "probe"), "testdata/probe.c").CombinedOutput(); err != nil {
+	if out, err := exec.Command("cc", "-g", "-Wall", "-pthread", "-o", filepath.Join(bin, "probe"), "testdata/probe.c").CombinedOutput(); err != nil {
 		fmt.Printf("cannot compile the probe: %v\n%s", err, out)
 	} else {
 		code = m.Run()
@@ -92,11 +92,13 @@ func run(t testing.TB, mode string, args ...string) string {
 
 func TestCalls(t *testing.T) {
 	for _, mode := range []string{direct, attached} {
-		for scenario := range strings.FieldsSeq("device descriptors release exec fork main-exits blocking storm stall netlink chdir") {
+		for scenario := range strings.FieldsSeq("device descriptors release exec fork main-exits blocking storm stall netlink chdir stack") {
 			t.Run(mode+"/"+scenario, func(t *testing.T) { run(t, mode, "probe", scenario) })
 		}
 	}
 }
+
+func TestSampler(t *testing.T) { run(t, direct, "probe", "sample") }
 
 func TestPaths(t *testing.T) {
 	const class, fake0 = "/sys/class/infiniband", "/sys/devices/virtual/infiniband/fake0"

@@ -7,9 +7,11 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/stack"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
@@ -30,6 +32,8 @@ const (
 	opResume
 	opPost     // queue an event on this file
 	opGetEvent // take one, and return its number
+	opLine     // say from which line the caller's innermost function was called
+	opWatch    // write "DMA" at Addr once a sample finds the caller at line Arg
 )
 
 // fakeKernel has an arena-backed node, uverbs0, and a pipe-backed one, rdma_cm.
@@ -161,6 +165,16 @@ func (f *fakeFile) Write(c uapi.Caller, data []byte) (int, error) {
 		return 0, nil
 	case opResume:
 		f.resume <- struct{}{}
+		return 0, nil
+	case opLine:
+		return c.Stack()[1].Line, nil
+	case opWatch:
+		go func(sample func() stack.Stack, p uapi.Process) {
+			for s := sample(); len(s) == 0 || s[0].Line != int(cmd.Arg); s = sample() {
+				time.Sleep(time.Millisecond)
+			}
+			must(p.Write([]verbs.Segment{{Addr: cmd.Addr, Data: []byte("DMA")}}))
+		}(c.Sampler(), c.Process())
 		return 0, nil
 	}
 	f.mu.Lock()

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/stack"
 	"gsiw/verbs"
 )
 
@@ -27,6 +28,9 @@ var (
 // Process is the address space of one program image. Accesses fail with EFAULT
 // at a bad address, and with ESRCH once the image has gone.
 type Process struct {
+	// Unwinder names the calls of the image's threads.
+	Unwinder stack.Unwinder
+
 	pid  int
 	name string
 

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"syscall"
 
+	"gsiw/internal/stack"
 	"gsiw/verbs"
 )
 
@@ -91,6 +92,14 @@ type Caller interface {
 	// of a File has returned, if its result could not be delivered to the caller
 	// and the file is still open.
 	IfLost(undo func())
+
+	// Stack says where the program made the call, or is nil. It may read files
+	// for a while, so it must be called with no lock held.
+	Stack() stack.Stack
+
+	// Sampler returns a function, which may be kept, that says in the same way
+	// where the thread is by then.
+	Sampler() func() stack.Stack
 }
 
 // Process is one program image. Its memory fails for ever once it has exited

@@ -25,7 +25,7 @@
 #define FAILS(x, e) CHECK((x) == -1 && errno == (e))
 #define VERBS_IOCTL 0xc0181b01
 
-enum { COUNT, OPEN_FILES, REGISTER, STORE, CHECK_RANGE, NEW_PIPE, IS_PIPE, STALL, RESUME, POST, GET_EVENT };
+enum { COUNT, OPEN_FILES, REGISTER, STORE, CHECK_RANGE, NEW_PIPE, IS_PIPE, STALL, RESUME, POST, GET_EVENT, LINE, WATCH };
 struct command { uint64_t op, arg, addr, len; };
 
 static int dev, cm;
@@ -300,6 +300,18 @@ static void chdir_(void)
 	FAILS(chdir("/sys/class/infiniband/fake0/node_type"), ENOTDIR);
 }
 
+static void stack(void) { CHECK(run(dev, LINE, 0, NULL, 0) == __LINE__); }
+
+static void sample(void)
+{
+	volatile char seen[4] = "";
+
+	run(dev, WATCH, __LINE__ + 1, (void *)seen, 0);
+	while (!seen[0]) {}
+	run(dev, WATCH, __LINE__ + 1, (void *)seen + 1, 0);
+	while (seen[1] != 'D') CHECK(usleep(20000) == 0);
+}
+
 /* doorbells N is for the benchmark. */
 static void doorbells(long n)
 {
@@ -313,7 +325,7 @@ int main(int argc, char **argv)
 		{ "device", device }, { "descriptors", descriptors }, { "release", release },
 		{ "exec", exec_ }, { "after-exec", after_exec }, { "fork", fork_ }, { "main-exits", main_exits },
 		{ "blocking", blocking }, { "storm", storm }, { "stall", stall },
-		{ "netlink", netlink }, { "chdir", chdir_ },
+		{ "netlink", netlink }, { "chdir", chdir_ }, { "stack", stack }, { "sample", sample },
 	};
 	CHECK(argc >= 2 && (dev = open_dev()) >= 0 && (cm = open_cm()) >= 0);
 	if (argc == 3) {

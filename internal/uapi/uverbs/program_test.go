@@ -10,6 +10,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/rxe"
+	"gsiw/internal/stack"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
@@ -71,10 +72,12 @@ func (p *program) locked(f func()) {
 	f()
 }
 
-func (p *program) Process() uapi.Process { return p }
-func (p *program) PID() int              { return 100 }
-func (p *program) Name() string          { return "test" }
-func (p *program) IfLost(func())         {}
+func (p *program) Process() uapi.Process       { return p }
+func (p *program) PID() int                    { return 100 }
+func (p *program) Name() string                { return "test" }
+func (p *program) Stack() stack.Stack          { return nil }
+func (p *program) Sampler() func() stack.Stack { return p.Stack }
+func (p *program) IfLost(func())               {}
 
 func (p *program) CheckRange(addr, length uint64, _ bool) error {
 	if addr > memorySize || length > memorySize-addr {
