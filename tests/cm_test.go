@@ -79,7 +79,8 @@ func TestCMMulticast(t *testing.T) {
 func TestCMCases(t *testing.T) {
 	t.Parallel()
 	cases := strings.Fields(`binding addresses private_data rejection unreachable client_disconnects server_disconnects
-		both_disconnect own_qp rnr_retry nonblocking backlog migrate options signals cancellation removal churn`)
+		both_disconnect own_qp rnr_retry nonblocking backlog migrate options signals cancellation removal churn
+		both_families edge_triggered inheritance`)
 	for _, profile := range cmProfiles {
 		for _, name := range cases {
 			if name == "rnr_retry" && profile == "siw" {
@@ -90,6 +91,28 @@ func TestCMCases(t *testing.T) {
 				harness.New(t).Run("--device "+profile, "env", "CM_COUNT=100", harness.C(t, "cm"), name, harness.MainAddr).OK()
 			})
 		}
+	}
+}
+
+// TestCMCasesOnCards has the cases in which drivers differ.
+func TestCMCasesOnCards(t *testing.T) {
+	t.Parallel()
+	for _, device := range []string{"hns", "qedr", "irdma", "qedr,transport=iwarp", "irdma,transport=iwarp"} {
+		t.Run(device, func(t *testing.T) {
+			t.Parallel()
+			s := harness.New(t)
+			for _, name := range []string{"private_data", "rejection", "options", "both_families", "inheritance"} {
+				s.Run("--device "+device, harness.C(t, "cm"), name, harness.MainAddr).OK()
+			}
+		})
+	}
+}
+
+// TestProviderWritesCMEvents is named to be run with each release of rdma-core.
+func TestProviderWritesCMEvents(t *testing.T) {
+	t.Parallel()
+	if run := harness.New(t).Run("", harness.C(t, "cm"), "written_events", harness.MainAddr).OK(); strings.Contains(run.Stdout, "too old") {
+		t.Skip("this librdmacm has no rdma_resolve_addrinfo; point GSIW_TEST_RDMA_CORE at a newer one")
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"gsiw/wire/rocev2"
 )
 
-// Route is where an id is and what it is aimed at.
+// Route is an id's two addresses, and the path between them.
 type Route struct {
 	Space    mad.PortSpace
 	Src, Dst netip.AddrPort
@@ -67,22 +67,45 @@ func (r *Route) unreachable() (Event, bool) {
 
 func isIWARP(dev *nic.Device) bool { return dev.Model().Transport == verbs.IWARP }
 
-// locate gives r the device that its source address selects.
-func (m *Manager) locate(r *Route) error {
-	e, ok := m.fabric.Select(r.Src.Addr())
-	if !ok {
-		return verbs.Errorf(syscall.ENODEV, "no registered device has the address %v", r.Src.Addr())
+// selectDevice gives r the device that its source address selects.
+func (m *Manager) selectDevice(r *Route) error {
+	addr := plain(r.Src.Addr())
+	e, ok := m.fabric.Select(addr)
+	switch {
+	case !ok && !m.isOurs(addr) && r.Src.Addr().Zone() == "":
+		return verbs.Errorf(syscall.EADDRNOTAVAIL, "no interface of this machine has the address %v", addr)
+	case r.Space == mad.SpaceIPoIB:
+		return verbs.Errorf(syscall.EINVAL, noIPoIB)
+	case !ok:
+		return verbs.Errorf(syscall.ENODEV, "no registered device has the address %v", addr)
 	}
 	r.place(e.Port, verbs.GIDOf(e.Addr()))
 	return nil
 }
 
-// aim finds the GID of r's destination and, unless r has one, a device that
+const noIPoIB = "RDMA_PS_IPOIB needs InfiniBand: use RDMA_PS_UDP"
+
+// isOurs reports whether this machine has addr, or a device has, even one that is down.
+func (m *Manager) isOurs(addr netip.Addr) bool {
+	for _, dev := range m.fabric.Devices() {
+		for _, port := range dev.Ports() {
+			if slices.Contains(port.Link().Addrs, addr) {
+				return true
+			}
+		}
+	}
+	return m.fabric.IsLocal(addr)
+}
+
+// resolveDst finds the GID of r's destination and, unless r has one, a device that
 // reaches it. It returns the AddrResolved or AddrError event.
-func (m *Manager) aim(r *Route) Event {
+func (m *Manager) resolveDst(r *Route) Event {
 	dst := r.Dst.Addr()
 	chosen := r.Device == nil
 	if chosen {
+		if r.Space == mad.SpaceIPoIB {
+			return failure(AddrError, syscall.EINVAL, noIPoIB)
+		}
 		e, ok := m.fabric.Source(dst)
 		if !ok { // only a connection will show that nobody is there
 			e, ok = m.fabric.Select(unspecified(plain(dst)).Addr())

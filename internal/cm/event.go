@@ -25,6 +25,10 @@ const (
 	DeviceRemoval   EventType = 11
 	MulticastJoin   EventType = 12
 	TimeWaitExit    EventType = 15
+
+	// Only programs raise these two.
+	User     EventType = 18
+	Internal EventType = 19
 )
 
 var eventNames = map[EventType]string{
@@ -32,13 +36,14 @@ var eventNames = map[EventType]string{
 	ConnectRequest: "CONNECT_REQUEST", ConnectResponse: "CONNECT_RESPONSE", ConnectError: "CONNECT_ERROR",
 	Unreachable: "UNREACHABLE", Rejected: "REJECTED", Established: "ESTABLISHED", Disconnected: "DISCONNECTED",
 	DeviceRemoval: "DEVICE_REMOVAL", MulticastJoin: "MULTICAST_JOIN", TimeWaitExit: "TIMEWAIT_EXIT",
+	User: "USER", Internal: "INTERNAL",
 }
 
 // String returns the name that follows RDMA_CM_EVENT_.
 func (t EventType) String() string { return eventNames[t] }
 
-// Params are what one side of a connection offers the other. In an event they
-// are turned to the receiver's view, so that it can accept with the same depths.
+// Params are what one side of a connection offers the other. In an event the
+// two depths are exchanged: the peer's InitiatorDepth is our ResponderResources.
 type Params struct {
 	QPN     verbs.QPN
 	Private []byte

@@ -48,9 +48,9 @@ type connection interface {
 	establish() error
 	reject(mad.Reason, []byte) error
 	disconnect() error
-	notify() error
+	notify(commEst bool) error
 	qpAttr(*verbs.QPAttr) (verbs.QPAttrMask, error)
-	// abandon takes leave of the peer and forgets the id.
+	// abandon tells the peer that the id has gone, and forgets the id.
 	abandon()
 }
 
@@ -216,12 +216,16 @@ func (id *ID) Accept(p Params) error {
 	return nil
 }
 
-// Establish answers ConnectResponse.
+// Establish answers ConnectResponse. At any other time it is a failed Accept.
 func (id *ID) Establish() error {
 	if err := id.expect("be established", StateConnect); err != nil {
 		return err
 	}
-	return id.conn.establish()
+	err := id.conn.establish()
+	if err != nil {
+		_ = id.conn.reject(mad.RejectConsumer, nil) // fails if there is nothing to reject
+	}
+	return err
 }
 
 // Reject refuses a connect request or response.
@@ -235,18 +239,29 @@ func (id *ID) Reject(reason mad.Reason, private []byte) error {
 // Disconnect ends the connection, or answers the peer's wish to. On RoCE it
 // leaves the queue pair alone.
 func (id *ID) Disconnect() error {
+	if id.listensOnDevice() && !isIWARP(id.route.Device) {
+		return nil
+	}
 	if err := id.expect("disconnect", StateConnect, StateDisconnect); err != nil {
 		return err
 	}
 	return id.conn.disconnect()
 }
 
-// Notify says that data has arrived, so the peer must have seen the accept.
-func (id *ID) Notify() error {
+// listensOnDevice tells the listeners that Linux gives a connection object,
+// which some commands then find.
+func (id *ID) listensOnDevice() bool { return id.state == StateListen && id.route.Device != nil }
+
+// Notify passes on an event of the queue pair. Only COMM_EST has a meaning:
+// data has arrived, so the peer must have seen the accept.
+func (id *ID) Notify(commEst bool) error {
+	if id.listensOnDevice() && isIWARP(id.route.Device) {
+		return nil
+	}
 	if err := id.expect("be notified", StateConnect); err != nil {
 		return err
 	}
-	return id.conn.notify()
+	return id.conn.notify(commEst)
 }
 
 // QPAttr returns the attributes that take the id's queue pair to a state.
@@ -260,6 +275,8 @@ func (id *ID) QPAttr(state verbs.QPState) (verbs.QPAttr, verbs.QPAttrMask, error
 	case id.qpType == verbs.UD && !isIWARP(id.route.Device):
 		a.QKey = udpQKey
 		return a, mask | verbs.AttrPKeyIndex | verbs.AttrQKey, nil
+	case id.state == StateListen:
+		return a, 0, verbs.Errorf(syscall.EINVAL, "a listener has no queue pair: create it on the id of a request")
 	case id.conn != nil:
 		mask, err := id.conn.qpAttr(&a)
 		return a, mask, err

@@ -29,6 +29,7 @@ const (
 	awaitingRequest
 	awaitingAnswer // from the program
 	attached
+	peerLeft // before the program answered
 	ended
 )
 
@@ -50,25 +51,25 @@ type iwarpConn struct {
 	link *list.Element
 }
 
-// readLimit returns the largest IRD or ORD that a device has.
-func readLimit(dev *nic.Device) uint8 {
+// readLimit returns the largest depths that a device has.
+func readLimit(dev *nic.Device) depths {
 	l := &dev.Model().Limits
-	return uint8(min(l.MaxQPRdAtom, l.MaxQPInitRdAtom, math.MaxUint8))
+	return depths{ird: uint8(min(l.MaxQPRdAtom, math.MaxUint8)), ord: uint8(min(l.MaxQPInitRdAtom, math.MaxUint8))}
 }
 
 // checkIWARP returns the queue pair that p names.
 func (id *ID) checkIWARP(p Params) (*nic.QP, error) {
 	dev := id.route.Device
-	q := dev.QP(p.QPN)
+	q, limit := dev.QP(p.QPN), readLimit(dev)
 	switch {
 	case id.qpType != verbs.RC:
 		return nil, verbs.Errorf(syscall.EOPNOTSUPP, "iWARP has no %v queue pairs", id.qpType)
-	case q == nil || q.Context().PID() != id.owner.PID:
-		return nil, verbs.Errorf(syscall.EINVAL, "the process has no QP %d on %s", p.QPN, dev.Name())
+	case q == nil:
+		return nil, verbs.Errorf(syscall.EINVAL, "%s has no QP %d", dev.Name(), p.QPN)
 	case q.State() > verbs.StateRTR:
 		return nil, verbs.Errorf(syscall.EINVAL, "a QP in %v cannot be connected", q.State())
-	case max(p.InitiatorDepth, p.ResponderResources) > readLimit(dev):
-		return nil, verbs.Errorf(syscall.EINVAL, "%s allows no more than %d reads at once", dev.Name(), readLimit(dev))
+	case p.ResponderResources > limit.ird || p.InitiatorDepth > limit.ord:
+		return nil, verbs.Errorf(syscall.EINVAL, "%s takes at most %d reads at once, and sends at most %d", dev.Name(), limit.ird, limit.ord)
 	}
 	return q, tooMuchPrivate(p.Private, mpaRoom)
 }
@@ -77,6 +78,12 @@ func (id *ID) connectIWARP(p Params) error {
 	q, err := id.checkIWARP(p)
 	if err != nil {
 		return err
+	}
+	if r := &id.route; r.Device.Model().Handshake.ConnectBlocks {
+		// Nothing here may wait for TCP, so a refusal from elsewhere is an event.
+		if to, here := r.Port.Destination(r.Dst.Addr()); here && !id.m.takesTCP(to.Port.Device(), r.Dst) {
+			return verbs.Errorf(syscall.ECONNREFUSED, "nothing listens on %v", r.Dst)
+		}
 	}
 	p.Private = slices.Clone(p.Private)
 	c := &iwarpConn{id: id, stage: awaitingReply, qp: q, asked: p}
@@ -87,6 +94,8 @@ func (id *ID) connectIWARP(p Params) error {
 	c.stream, id.conn = id.route.Port.Dial(id.route.Src, id.route.Dst, c), c
 	return nil
 }
+
+func (c *iwarpConn) driver() nic.Handshake { return c.id.route.Device.Model().Handshake }
 
 func (c *iwarpConn) write(f iwarp.Frame, op fault.Op) { c.stream.Write(f.Append(nil), op) }
 
@@ -136,6 +145,7 @@ func (c *iwarpConn) Connected() {
 func (c *iwarpConn) Data(b []byte) {
 	if c.stage != awaitingReply && c.stage != awaitingRequest {
 		c.end() // an initiator must wait for the reply (RFC 5044, 7.1.2)
+		c.stage = peerLeft
 		return
 	}
 	c.inbox = append(c.inbox, b...)
@@ -161,11 +171,12 @@ func (c *iwarpConn) onReply(early []byte) {
 	case !rep.Reply || !knownRevision(rep):
 		c.fail(failure(ConnectError, syscall.EPROTO, "%v did not answer with an MPA reply of revision 1 or 2", peer))
 	case rep.Reject:
-		e := failure(Rejected, syscall.ECONNRESET, "%v rejected the connection", peer)
-		e.Private = rep.PrivateData
-		if rep.Enhanced { // the depths may be the reason (RFC 6581, 9.1)
-			e.ResponderResources, e.InitiatorDepth = peerDepths(rep, readLimit(c.id.route.Device))
+		errno := syscall.ECONNREFUSED
+		if c.driver().RejectResets {
+			errno = syscall.ECONNRESET
 		}
+		e := failure(Rejected, errno, "%v rejected the connection", peer)
+		e.Private = rep.PrivateData
 		c.fail(e)
 	case rep.Markers:
 		c.fail(failure(Rejected, syscall.ECONNREFUSED, "%v wants MPA markers, which this device does not send", peer))
@@ -192,11 +203,14 @@ func (c *iwarpConn) attach(q *nic.QP, t qp.StreamParams, early, private []byte) 
 	if err := q.Attach(c.stream, t, early); err != nil {
 		return err
 	}
+	ird, ord := uint8(t.IRD), uint8(t.ORD)
+	if t.Initiator && c.frame.Enhanced && c.driver().EchoesDepths {
+		ird, ord = peerDepths(&c.frame, readLimit(c.id.route.Device))
+	}
 	c.enter(attached)
 	c.qp, c.asked, c.frame = nil, Params{}, iwarp.Frame{}
-	c.id.raise(Event{Type: Established, Params: Params{
-		Private: private, ResponderResources: uint8(t.IRD), InitiatorDepth: uint8(t.ORD),
-	}})
+	// Linux's cma_iw_handler gives each depth the other's name.
+	c.id.raise(Event{Type: Established, Params: Params{Private: private, InitiatorDepth: ird, ResponderResources: ord}})
 	return nil
 }
 
@@ -207,6 +221,8 @@ func (c *iwarpConn) Closed(err error) {
 		c.fail(c.noReply(err))
 	case attached:
 		_ = c.disconnect()
+	case awaitingAnswer:
+		c.enter(peerLeft)
 	default:
 		c.enter(ended)
 		c.leavePort()
@@ -220,6 +236,9 @@ func (c *iwarpConn) noReply(err error) Event {
 	peer := c.stream.Remote()
 	switch errno, _ := errors.AsType[syscall.Errno](err); {
 	case errno == syscall.ECONNREFUSED:
+		if !c.driver().ConnectBlocks {
+			errno = syscall.ECONNRESET // a card reports the RST as it is
+		}
 		return failure(Rejected, errno, "nothing listens on %v", peer)
 	case err == nil || errno == syscall.ECONNRESET || errno == syscall.EPIPE:
 		return failure(Rejected, syscall.ECONNRESET, "%v closed the connection before its MPA reply", peer)
@@ -234,7 +253,8 @@ func (c *iwarpConn) checkRequest() error {
 	switch c.stage {
 	case awaitingAnswer:
 		return nil
-	case ended:
+	case peerLeft:
+		c.enter(ended)
 		return verbs.Errorf(syscall.ECONNRESET, "the connection from %v has closed", c.stream.Remote())
 	}
 	return errNoRequest
@@ -272,11 +292,11 @@ func (c *iwarpConn) refuse(private []byte) {
 	c.end()
 }
 
-// disconnect does not wait for the peer to close its half, and neither does siw.
+// disconnect does not wait for the peer to close its half, and neither does
+// siw. As in Linux, the id stays in StateConnect.
 func (c *iwarpConn) disconnect() error {
 	if c.stage == attached {
 		c.end()
-		c.id.state = StateDisconnect
 		c.id.raise(Event{Type: Disconnected})
 	}
 	return nil
@@ -286,7 +306,7 @@ func (c *iwarpConn) establish() error {
 	return verbs.Errorf(syscall.EINVAL, "an iWARP connection is established by its MPA reply alone")
 }
 
-func (c *iwarpConn) notify() error { return nil }
+func (c *iwarpConn) notify(bool) error { return nil }
 
 // qpAttr leaves the move to RTS to the handshake.
 func (c *iwarpConn) qpAttr(a *verbs.QPAttr) (verbs.QPAttrMask, error) {

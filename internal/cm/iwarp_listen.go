@@ -4,7 +4,9 @@ import (
 	"container/list"
 	"net/netip"
 	"slices"
+	"syscall"
 
+	"gsiw/internal/fault"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
@@ -83,6 +85,12 @@ func (c *iwarpConn) drop() {
 	c.stream.Abort()
 }
 
+// takesTCP reports whether a TCP connection to dst on dev would be accepted.
+func (m *Manager) takesTCP(dev *nic.Device, dst netip.AddrPort) bool {
+	id := m.listener(dev, mad.SpaceTCP, dst)
+	return id != nil && (id.route.Src.Addr().IsUnspecified() || plain(id.route.Src.Addr()) == plain(dst.Addr()))
+}
+
 // accept makes room at the cost of the oldest stream, so that peers that stall
 // cannot keep others out.
 func (p *streamPort) accept(s *nic.Stream) nic.StreamHandler {
@@ -104,6 +112,12 @@ func (c *iwarpConn) onRequest() {
 	c.enter(awaitingAnswer)
 	if listener == nil || req.Markers || !knownRevision(req) {
 		c.refuse(nil)
+		return
+	}
+	if own := listener.route.Src.Addr(); own.Is6() && s.Local().Addr().Is4() {
+		c.port.m.fabric.Refused(listener.Call(fault.VerbListen), verbs.Errorf(syscall.EADDRNOTAVAIL,
+			"on iWARP a listener on %v takes no IPv4, so %v was turned away: listen on 0.0.0.0", own, s.Remote()))
+		c.end()
 		return
 	}
 	route := Route{Space: mad.SpaceTCP, Src: s.Local(), Dst: s.Remote(), DGID: verbs.GIDOf(s.Remote().Addr())}

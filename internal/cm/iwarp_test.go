@@ -49,14 +49,6 @@ func (r *rig) serveRaw() (client *party, q *nic.QP, server *rawPeer) {
 	return client, client.route.Device.QP(params.QPN), server
 }
 
-func TestRejectGivesThePeersDepths(t *testing.T) {
-	client, _, server := newRig(t, verbs.IWARP, mad.SpaceTCP).serveRaw()
-	server.Write((&iwarp.Frame{Reply: true, Reject: true, Revision: 2, Enhanced: true, IRD: 2, ORD: 3}).Append(nil), 0)
-	if e := client.sees(0, Rejected); e.ResponderResources != 3 || e.InitiatorDepth != 2 {
-		t.Errorf("the event has %+v", e.Params)
-	}
-}
-
 func TestLocalErrorAfterTheReplyTerminates(t *testing.T) {
 	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
 	client, q, server := r.serveRaw()
@@ -115,7 +107,7 @@ func TestMPAReplyDeclinesToNegotiateInKind(t *testing.T) {
 	for _, c := range []struct{ ird, ord, wantIRD, wantORD uint16 }{
 		{manual, manual, manual, manual}, {manual, 5, 5, manual}, {3, manual, manual, 3},
 	} {
-		rep, _ := mpaReply(&iwarp.Frame{Enhanced: true, IRD: c.ird, ORD: c.ord}, Params{ResponderResources: 2, InitiatorDepth: 4}, 8)
+		rep, _ := mpaReply(&iwarp.Frame{Enhanced: true, IRD: c.ird, ORD: c.ord}, Params{ResponderResources: 2, InitiatorDepth: 4}, depths{8, 8})
 		if rep.IRD != c.wantIRD || rep.ORD != c.wantORD {
 			t.Errorf("IRD %#x and ORD %#x are answered with %#x and %#x", c.ird, c.ord, rep.IRD, rep.ORD)
 		}
@@ -134,17 +126,8 @@ func TestUnansweredMPARequestTimesOut(t *testing.T) {
 	r.checkAtRest()
 }
 
-func TestOnlyItsOwnerConnectsAQP(t *testing.T) {
-	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
-	p := r.resolve()
-	p.owner.PID++
-	if err := p.Connect(r.params(p.ID)); !errors.Is(err, syscall.EINVAL) {
-		t.Errorf("connecting another's QP gives %v", err)
-	}
-}
-
 func TestMPATerms(t *testing.T) {
-	const limit = 8
+	limit := depths{8, 8}
 	ours := Params{ResponderResources: 2, InitiatorDepth: 4}
 	for _, c := range []struct {
 		peer     iwarp.Frame

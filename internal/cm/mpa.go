@@ -17,6 +17,9 @@ const (
 	mpaRoom = iwarp.MaxPrivateData - 4
 )
 
+// depths are how many reads may be outstanding at once: inbound and outbound.
+type depths struct{ ird, ord uint8 }
+
 // mpaRequest asks for peer-to-peer mode, in which either side may send first.
 func mpaRequest(p Params) iwarp.Frame {
 	req := iwarp.Frame{
@@ -39,16 +42,16 @@ func mpaRefusal(req *iwarp.Frame, private []byte) iwarp.Frame {
 }
 
 // peerDepths returns the read depths that suit the sender of f, up to limit.
-func peerDepths(f *iwarp.Frame, limit uint8) (ird, ord uint8) {
+func peerDepths(f *iwarp.Frame, limit depths) (ird, ord uint8) {
 	if !f.Enhanced {
-		return limit, limit
+		return limit.ird, limit.ord
 	}
-	return uint8(min(f.ORD, uint16(limit))), uint8(min(f.IRD, uint16(limit)))
+	return uint8(min(f.ORD, uint16(limit.ird))), uint8(min(f.IRD, uint16(limit.ord)))
 }
 
-// settle fits the depths that a program asked for to those of its peer. Like
+// negotiate fits the depths that a program asked for to those of its peer. Like
 // siw, it takes more reads than it was asked to rather than fail.
-func settle(p Params, peer *iwarp.Frame, limit uint8) qp.StreamParams {
+func negotiate(p Params, peer *iwarp.Frame, limit depths) qp.StreamParams {
 	t := qp.StreamParams{CRC: true, IRD: int(p.ResponderResources), ORD: int(p.InitiatorDepth)}
 	if peer.Enhanced {
 		ird, ord := peerDepths(peer, limit)
@@ -61,8 +64,8 @@ func settle(p Params, peer *iwarp.Frame, limit uint8) qp.StreamParams {
 }
 
 // mpaReply accepts req.
-func mpaReply(req *iwarp.Frame, p Params, limit uint8) (iwarp.Frame, qp.StreamParams) {
-	t := settle(p, req, limit)
+func mpaReply(req *iwarp.Frame, p Params, limit depths) (iwarp.Frame, qp.StreamParams) {
+	t := negotiate(p, req, limit)
 	if t.RTR = replyRTR(req); t.RTR == iwarp.RTRRead {
 		t.IRD = max(t.IRD, 1)
 	}
@@ -99,9 +102,9 @@ func chooseRTR(offered iwarp.RTR) iwarp.RTR {
 
 // mpaAgree returns the terms of an accepting reply to mpaRequest(p), or the
 // cause with which to terminate the stream.
-func mpaAgree(p Params, rep *iwarp.Frame, limit uint8) (qp.StreamParams, error) {
-	t := settle(p, rep, limit)
-	if rep.Enhanced && rep.ORD != iwarp.MaxReadDepth && rep.ORD > uint16(limit) {
+func mpaAgree(p Params, rep *iwarp.Frame, limit depths) (qp.StreamParams, error) {
+	t := negotiate(p, rep, limit)
+	if rep.Enhanced && rep.ORD != iwarp.MaxReadDepth && rep.ORD > uint16(limit.ird) {
 		return t, iwarp.MPAInsufficientIRD
 	}
 	if rep.PeerToPeer {

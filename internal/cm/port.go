@@ -50,7 +50,7 @@ func (id *ID) Bind(addr netip.AddrPort) error {
 	}
 	route := Route{Space: id.route.Space, Src: addr, Dst: unspecified(addr.Addr())}
 	if !isAny(addr.Addr()) {
-		if err := id.m.locate(&route); err != nil {
+		if err := id.m.selectDevice(&route); err != nil {
 			return err
 		}
 	}
@@ -165,12 +165,14 @@ func (id *ID) Listen() error {
 // listener returns the id that takes requests to dst on dev, or nil.
 func (m *Manager) listener(dev *nic.Device, space mad.PortSpace, dst netip.AddrPort) *ID {
 	for _, id := range m.ports[portKey{space, dst.Port()}] {
-		if id.state == StateListen && id.serves(dev) && id.answersTo(dst.Addr()) {
+		if id.listensAt(dev) && id.answersTo(dst.Addr()) {
 			return id
 		}
 	}
 	return nil
 }
+
+func (id *ID) listensAt(dev *nic.Device) bool { return id.state == StateListen && id.serves(dev) }
 
 func (id *ID) serves(dev *nic.Device) bool { return id.route.Device == nil || id.route.Device == dev }
 

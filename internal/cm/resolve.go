@@ -16,8 +16,11 @@ const (
 	flowLabelMask              = 1<<20 - 1
 )
 
-// ResolveAddr aims the id at dst, after binding it to src if it is idle. Src
-// may be the zero value. It raises AddrResolved or AddrError.
+// errNotSupp is the kernel's own ENOTSUPP, for which libc has no name.
+const errNotSupp syscall.Errno = 524
+
+// ResolveAddr makes dst the id's destination, after binding it to src if it is
+// idle. Src may be the zero value. It raises AddrResolved or AddrError.
 func (id *ID) ResolveAddr(src, dst netip.AddrPort) error {
 	if !src.IsValid() {
 		src = unspecified(dst.Addr())
@@ -35,7 +38,7 @@ func (id *ID) ResolveAddr(src, dst netip.AddrPort) error {
 	} else if dst.Addr().IsUnspecified() {
 		route.Dst = netip.AddrPortFrom(loopback6, dst.Port())
 	}
-	e := id.m.aim(&route)
+	e := id.m.resolveDst(&route)
 	if e.Type == AddrResolved {
 		id.route, id.state = route, StateAddrResolved
 	}
@@ -75,6 +78,8 @@ func (id *ID) Join(group netip.Addr) (Event, error) {
 		return Event{}, verbs.Errorf(syscall.EINVAL, "only a UD id can join a multicast group")
 	case isIWARP(id.route.Device):
 		return Event{}, verbs.Errorf(syscall.ENOSYS, "iWARP has no multicast")
+	case group.Is6() && !group.IsUnspecified():
+		return Event{}, verbs.Errorf(errNotSupp, "Linux's rdma_cm joins no IPv6 group on RoCEv2: use IPv4, or ibv_attach_mcast alone")
 	case !plain(group).IsMulticast() || plain(group).Is4() != id.route.SGID.Addr().Is4():
 		return Event{}, verbs.Errorf(syscall.EINVAL, "%v is not a multicast address that %v can join", group, id.route.SGID)
 	}

@@ -19,7 +19,6 @@ const (
 
 	maxTimeout  mad.Timeout = 31
 	maxTimeWait mad.Timeout = 22 // 17 s, whatever the peer says
-	ackDelay    mad.Timeout = 15
 
 	maxRetryCount = 7
 	defaultPKey   = 0xffff
@@ -73,11 +72,11 @@ type roceConn struct {
 	retryCount  uint8
 	ackTimeout  mad.Timeout
 
-	timer    *nic.Timer
-	pending  mad.MAD // the message that awaits an answer
-	interval time.Duration
-	retries  uint8
-	lastWord mad.Message // the final answer to a request, for its repeats
+	timer       *nic.Timer
+	pending     mad.MAD // the message that awaits an answer
+	interval    time.Duration
+	retries     uint8
+	finalAnswer mad.Message // sent again if the request is repeated
 }
 
 func (m *Manager) newRoCEConn(route Route) (*roceConn, error) {
@@ -97,6 +96,8 @@ func (m *Manager) newRoCEConn(route Route) (*roceConn, error) {
 
 func (c *roceConn) peerID() peerID { return peerID{c.route.Device, c.route.DGID, c.ids.Remote} }
 func (c *roceConn) peerQP() peerQP { return peerQP{c.route.Device, c.route.DGID, c.peer.QPN} }
+
+func (c *roceConn) ackDelay() mad.Timeout { return mad.Timeout(c.route.Device.Model().AckDelay) }
 
 // newTID starts a transaction that no other connection has.
 func (c *roceConn) newTID(a mad.Attr) { c.tid = mad.TID(a)<<32 | mad.TID(c.ids.Local) }
@@ -161,7 +162,7 @@ func (c *roceConn) enterTimeWait() {
 	c.enter(timeWait)
 	c.forgetQP()
 	wait := min(c.ackTimeout, maxTimeWait).Duration()
-	if c.lastWord != nil { // which may be lost, and be asked for again
+	if c.finalAnswer != nil { // which may be lost, and be asked for again
 		wait = max(wait, 2*c.interval)
 	}
 	c.timer.Set(wait)
@@ -238,7 +239,8 @@ func (c *roceConn) sendREQ(p Params, private []byte) {
 		RetryCount: min(p.RetryCount, maxRetryCount),
 		Primary: mad.Path{
 			LocalLID: permissiveLID, RemoteLID: permissiveLID, LocalGID: r.SGID, RemoteGID: r.DGID,
-			FlowLabel: r.FlowLabel, TrafficClass: r.TrafficClass, HopLimit: r.HopLimit, AckTimeout: c.ackTimeout,
+			FlowLabel: r.FlowLabel, TrafficClass: r.TrafficClass, HopLimit: r.HopLimit,
+			AckTimeout: roundTrip(c.ackTimeout, c.ackDelay()),
 		},
 	}
 	copy(req.Private[:], private)
@@ -263,7 +265,7 @@ func (c *roceConn) accept(p Params) error {
 	if c.phase != reqReceived {
 		return errNoRequest
 	}
-	rep := &mad.REP{IDs: c.ids, AckDelay: ackDelay}
+	rep := &mad.REP{IDs: c.ids, AckDelay: c.ackDelay()}
 	if err := tooMuchPrivate(p.Private, len(rep.Private)); err != nil {
 		return err
 	}
@@ -284,9 +286,9 @@ func (c *roceConn) answerSIDR(rep *mad.SIDRRep, private []byte) error {
 	return nil
 }
 
-// finish sends the last word of a connection that never came to be.
+// finish answers a request that leads to no connection.
 func (c *roceConn) finish(answer mad.Message) {
-	c.lastWord = answer
+	c.finalAnswer = answer
 	c.enterTimeWait()
 	c.send(answer)
 }
@@ -338,7 +340,10 @@ func (c *roceConn) disconnect() error {
 	return nil
 }
 
-func (c *roceConn) notify() error {
+func (c *roceConn) notify(commEst bool) error {
+	if !commEst {
+		return verbs.Errorf(syscall.EINVAL, "rdma_notify takes only IBV_EVENT_COMM_EST")
+	}
 	switch c.phase {
 	case repSent:
 		c.enter(established)
@@ -374,6 +379,9 @@ func (c *roceConn) qpAttr(a *verbs.QPAttr) (verbs.QPAttrMask, error) {
 		return 0, verbs.Errorf(syscall.EINVAL, "the id has no peer from which to set up a queue pair")
 	}
 	var mask, reliable verbs.QPAttrMask
+	if a.State != verbs.StateInit {
+		a.Port = 0
+	}
 	switch a.State {
 	case verbs.StateInit:
 		mask, a.Access = verbs.AttrAccess|verbs.AttrPKeyIndex|verbs.AttrPort, verbs.RemoteWrite

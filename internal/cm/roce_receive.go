@@ -2,6 +2,7 @@ package cm
 
 import (
 	"net/netip"
+	"slices"
 
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
@@ -35,7 +36,7 @@ func (m *Manager) receiveMAD(packet nic.MAD) {
 		m.onREP(in, msg)
 	case *mad.RTU:
 		if c := m.find(in, msg.IDs); c != nil && c.phase == repSent {
-			_ = c.notify() // cannot fail in this phase
+			_ = c.notify(true) // cannot fail in this phase
 		}
 	case *mad.DREQ:
 		m.onDREQ(in, msg)
@@ -69,8 +70,8 @@ func (m *Manager) repeated(in *arrival, from mad.CommID) bool {
 		return false
 	case c.phase == reqReceived:
 		in.answer(&mad.MRA{IDs: c.ids, Subject: mad.SubjectREQ, Timeout: serviceTimeout})
-	case c.lastWord != nil:
-		in.answer(c.lastWord)
+	case c.finalAnswer != nil:
+		in.answer(c.finalAnswer)
 	case c.phase == timeWait:
 		in.answer(&mad.REJ{IDs: c.ids, Subject: mad.SubjectREQ, Reason: mad.RejectStale})
 	}
@@ -100,6 +101,14 @@ func (m *Manager) addressee(in *arrival, service mad.ServiceID, private []byte) 
 	return m.listener(in.back.Device, space, route.Src), route, private
 }
 
+// offersService reports whether dev has a listener on a port, at any address.
+// In Linux only then does a request reach rdma_cm, which rejects it as a
+// program would if the address or the type of queue pair is wrong.
+func (m *Manager) offersService(dev *nic.Device, service mad.ServiceID) bool {
+	space, port, isIP := service.Port()
+	return isIP && slices.ContainsFunc(m.ports[portKey{space, port}], func(id *ID) bool { return id.listensAt(dev) })
+}
+
 func (m *Manager) onREQ(in *arrival, req *mad.REQ) {
 	if m.repeated(in, req.Local) {
 		return
@@ -107,14 +116,14 @@ func (m *Manager) onREQ(in *arrival, req *mad.REQ) {
 	listener, route, private := m.addressee(in, req.ServiceID, req.Private[:])
 	var refuse mad.Reason
 	switch {
-	case listener == nil:
-		refuse = mad.RejectInvalidService
-	case listener.qpType == verbs.UD || req.Service != serviceOf(listener.qpType):
-		refuse = mad.RejectTransport
-	case req.MTU < verbs.MTU256 || req.MTU > verbs.MTU4096:
-		refuse = mad.RejectInvalidMTU
 	case m.stale(in, req.QPN):
 		refuse = mad.RejectStale
+	case !m.offersService(in.back.Device, req.ServiceID):
+		refuse = mad.RejectInvalidService
+	case listener == nil || listener.qpType == verbs.UD || req.Service != serviceOf(listener.qpType):
+		refuse = mad.RejectConsumer
+	case req.MTU < verbs.MTU256 || req.MTU > verbs.MTU4096:
+		refuse = mad.RejectInvalidMTU
 	}
 	if refuse != 0 {
 		in.answer(&mad.REJ{IDs: mad.IDs{Remote: req.Local}, Subject: mad.SubjectREQ, Reason: refuse})
@@ -129,24 +138,23 @@ func (m *Manager) onREQ(in *arrival, req *mad.REQ) {
 	}
 	c.ids.Remote, c.retryCount, c.ackTimeout = req.Local, req.RetryCount, path.AckTimeout
 	c.interval, c.retries = min(max(req.LocalTimeout, responseTimeout), maxTimeWait).Duration(), req.MaxRetries
-	params := c.meet(in, req.Endpoint, private)
+	params := c.recordPeer(in, req.Endpoint, private)
 	params.RetryCount = req.RetryCount
-	c.present(in, reqReceived, listener, params)
-}
-
-// present hands a request to its listener. One that finds the backlog full is
-// forgotten, as in Linux, and the peer repeats it.
-func (c *roceConn) present(in *arrival, p phase, listener *ID, params Params) {
-	c.phase, c.tid = p, in.TID
-	c.m.byPeerID[c.peerID()] = c
-	var taken bool
-	if c.id, taken = listener.offer(c.route, c, Event{Params: params}); !taken {
-		c.close()
+	if !c.present(in, reqReceived, listener, params) {
+		c.close() // as in Linux; the peer will repeat the request
 	}
 }
 
-// meet records the peer's queue pair, and returns it as the program sees it.
-func (c *roceConn) meet(in *arrival, peer mad.Endpoint, private []byte) Params {
+// present hands a request to its listener, and reports whether the backlog had room.
+func (c *roceConn) present(in *arrival, p phase, listener *ID, params Params) (taken bool) {
+	c.phase, c.tid = p, in.TID
+	c.m.byPeerID[c.peerID()] = c
+	c.id, taken = listener.offer(c.route, c, Event{Params: params})
+	return taken
+}
+
+// recordPeer notes the peer's queue pair, and returns it as the program sees it.
+func (c *roceConn) recordPeer(in *arrival, peer mad.Endpoint, private []byte) Params {
 	c.peer = peer
 	c.m.byPeerQP[c.peerQP()] = c
 	c.depths = Params{ResponderResources: peer.InitiatorDepth, InitiatorDepth: peer.ResponderResources}
@@ -170,13 +178,13 @@ func (m *Manager) onREP(in *arrival, rep *mad.REP) {
 		c.enter(repReceived)
 		c.ids.Remote = rep.Local
 		c.ackTimeout = roundTrip(c.ackTimeout, rep.AckDelay)
-		c.raise(Event{Type: ConnectResponse, Params: c.meet(in, rep.Endpoint, rep.Private[:])})
+		c.raise(Event{Type: ConnectResponse, Params: c.recordPeer(in, rep.Endpoint, rep.Private[:])})
 	case c.phase == repReceived:
 		in.answer(&mad.MRA{IDs: c.ids, Subject: mad.SubjectREP, Timeout: serviceTimeout})
 	case c.phase == established:
 		in.answer(&mad.RTU{IDs: c.ids})
-	case c.lastWord != nil:
-		in.answer(c.lastWord)
+	case c.finalAnswer != nil:
+		in.answer(c.finalAnswer)
 	}
 }
 
@@ -204,12 +212,7 @@ func (m *Manager) onREJ(in *arrival, rej *mad.REJ) {
 	if c == nil && rej.Reason == mad.RejectTimeout { // the peer gave up before it knew our ID
 		c = m.byPeerID[peerID{in.back.Device, in.back.DGID, rej.Local}]
 	}
-	switch {
-	case c == nil || c.phase > dreqSent:
-	case c.phase == dreqSent:
-		c.enterTimeWait()
-		c.disconnected(Event{Type: Disconnected})
-	default:
+	if c != nil && c.phase <= dreqSent {
 		c.enterTimeWait()
 		c.raise(rejection(rej.Reason, rej.Private[:]))
 	}
@@ -243,11 +246,20 @@ func (m *Manager) onSIDRReq(in *arrival, req *mad.SIDRReq) {
 		return
 	}
 	listener, route, private := m.addressee(in, req.ServiceID, req.Private[:])
+	refusal := &mad.SIDRRep{Request: req.Request, ServiceID: req.ServiceID, Status: mad.SIDRRejected}
+	if !m.offersService(in.back.Device, req.ServiceID) {
+		refusal.Status = mad.SIDRUnsupported
+	}
 	if listener == nil || listener.qpType != verbs.UD {
-		in.answer(&mad.SIDRRep{Request: req.Request, ServiceID: req.ServiceID, Status: mad.SIDRUnsupported})
-	} else if c, err := m.newRoCEConn(route); err == nil {
+		in.answer(refusal)
+		return
+	}
+	route.HasPath = false // the request carries none
+	if c, err := m.newRoCEConn(route); err == nil {
 		c.ids.Remote = req.Request
-		c.present(in, sidrReceived, listener, Params{Private: private})
+		if !c.present(in, sidrReceived, listener, Params{Private: private}) {
+			c.finish(refusal)
+		}
 	}
 }
 

@@ -128,7 +128,7 @@ func TestNotifyStandsInForTheRTU(t *testing.T) {
 	r.ok(server.Accept(r.params(server.ID)))
 	client.sees(0, ConnectResponse)
 	r.ok(client.Establish())
-	r.ok(server.Notify())
+	r.ok(server.Notify(true))
 	server.sees(time.Hour, Established)
 }
 

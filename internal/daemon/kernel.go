@@ -32,9 +32,9 @@ func (d *Daemon) updateTree() {
 }
 
 // Open implements uapi.Kernel.
-func (d *Daemon) Open(_ uapi.Caller, name string) (uapi.File, error) {
+func (d *Daemon) Open(c uapi.Caller, name string) (uapi.File, error) {
 	if name == ibdev.CMNode.Name {
-		return d.ucma.Open()
+		return d.ucma.Open(c.Process())
 	}
 	for number, dev := range d.devices {
 		if name == (ibdev.Device{Number: number}).Node().Name {

@@ -1,11 +1,13 @@
 /* What programs expect of rdma_cm. Usage: cm CASE DEVICE-ADDRESS */
 #include "cm.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 
 /* The reasons of a RoCE reject. */
 enum { NO_LISTENER = 8, CONSUMER = 28 };
@@ -26,7 +28,10 @@ static void binding(void)
 	in_port_t port = rdma_get_src_port(first);
 	FAILS(rdma_bind_addr(second, address(device_addr, port)), EADDRINUSE);
 	FAILS(rdma_bind_addr(second, address("0.0.0.0", port)), EADDRNOTAVAIL);
-	FAILS(rdma_bind_addr(second, address("203.0.113.9", 0)), ENODEV);
+	FAILS(rdma_bind_addr(second, address("203.0.113.9", 0)), EADDRNOTAVAIL);
+	FAILS(rdma_bind_addr(second, address("2001:db8:77::1", 0)), EADDRNOTAVAIL);
+	FAILS(rdma_bind_addr(second, address("::ffff:127.0.0.1", 0)), EADDRNOTAVAIL);
+	FAILS(rdma_resolve_addr(second, NULL, address("::ffff:127.0.0.1", port), 2000), ENETUNREACH);
 	OK(rdma_destroy_id(first));
 	OK(rdma_bind_addr(second, address(device_addr, port)));
 }
@@ -35,10 +40,10 @@ static void addresses(void)
 {
 	const char *pairs[][2] = {
 		{"0.0.0.0", device_addr}, {"0.0.0.0", "127.0.0.1"}, {"127.0.0.1", "127.0.0.1"},
-		{"::", "::1"}, {"::1", "::1"}, {"::", device_addr},
+		{"::", "::1"}, {"::1", "::1"},
 	};
 
-	for (int i = 0; i < 6; i++) {
+	for (int i = 0; i < 5; i++) {
 		listen_on(pairs[i][0], 1);
 		connect_to(pairs[i][1]);
 		transfer(&client, &server, pairs[i][1]);
@@ -51,6 +56,27 @@ static void addresses(void)
 		destroy(&server);
 		OK(rdma_destroy_id(listener));
 	}
+}
+
+/* A listener on :: takes IPv4 only on RoCE, and there only without AFONLY. */
+static void both_families(void)
+{
+	listen_on("::", 1);
+	dial(device_addr, rdma_get_src_port(listener), NULL);
+	if (is_iwarp(client.id)) {
+		CHECK(EXPECT(client.channel, REJECTED).status == -ECONNRESET);
+		return;
+	}
+	take_request();
+	accept_request(NULL);
+	CHECK(rdma_get_local_addr(server.id)->sa_family == AF_INET);
+
+	listener = new_id(server.channel);
+	OK(rdma_set_option(listener, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &(int){1}, sizeof(int)));
+	OK(rdma_bind_addr(listener, address("::", 0)));
+	OK(rdma_listen(listener, 1));
+	dial(device_addr, rdma_get_src_port(listener), NULL);
+	CHECK(EXPECT(client.channel, REJECTED).status == CONSUMER);
 }
 
 static void private_data(void)
@@ -72,7 +98,11 @@ static void private_data(void)
 	CHECK(e.conn.responder_resources == 3 && e.conn.initiator_depth == 2);
 	e = accept_request(&(struct rdma_conn_param){"welcome", 8, .responder_resources = 3, .initiator_depth = 1});
 	CHECK(e.conn.private_data_len >= 8 && !strcmp(e.data, "welcome"));
-	CHECK(e.conn.initiator_depth == 3);
+	/* On iWARP each depth has the other's name, and irdma keeps the IRD that was asked for. */
+	if (!is_iwarp(client.id))
+		CHECK(e.conn.initiator_depth == 3 && e.conn.responder_resources == 1);
+	else
+		CHECK(e.conn.responder_resources == 3 && e.conn.initiator_depth == (is_driver(client.id, "irdma") ? 2 : 1));
 	transfer(&server, &client, "the acceptor may speak first");
 }
 
@@ -84,7 +114,8 @@ static void rejection(void)
 	post_recv(&client);
 	OK(rdma_reject(EXPECT(server.channel, CONNECT_REQUEST).id, "full", 5));
 	struct event e = EXPECT(client.channel, REJECTED);
-	CHECK(e.status == (is_iwarp(client.id) ? -ECONNRESET : CONSUMER) && !strcmp(e.data, "full"));
+	bool siw = is_driver(client.id, "siw");
+	CHECK(e.status == (siw ? -ECONNRESET : is_iwarp(client.id) ? -ECONNREFUSED : CONSUMER) && !strcmp(e.data, "full"));
 	CHECK(completion(&client) == IBV_WC_WR_FLUSH_ERR);
 
 	dial(device_addr, port, NULL);
@@ -93,9 +124,14 @@ static void rejection(void)
 	EXPECT(client.channel, REJECTED);
 	CHECK(!readable(server.channel, 0));
 
-	dial(device_addr, port, NULL);
-	e = EXPECT(client.channel, REJECTED);
-	CHECK(e.status == (is_iwarp(client.id) ? -ECONNREFUSED : NO_LISTENER));
+	prepare_client(device_addr, port);
+	if (siw) {
+		FAILS(rdma_connect(client.id, NULL), ECONNREFUSED);
+		CHECK(!readable(client.channel, 0));
+	} else {
+		OK(rdma_connect(client.id, NULL));
+		CHECK(EXPECT(client.channel, REJECTED).status == (is_iwarp(client.id) ? -ECONNRESET : NO_LISTENER));
+	}
 }
 
 static void unreachable(void)
@@ -280,9 +316,68 @@ static void options(void)
 	take_request();
 	accept_request(NULL);
 	if (!is_iwarp(client.id)) {
-		CHECK(query(&client).timeout == timeout && query(&server).timeout == timeout);
+		/* The REQ has the longer of the time-out and the ACK delay, which are far apart here. */
+		struct ibv_device_attr device;
+		OK(ibv_query_device(client.id->verbs, &device));
+		CHECK(query(&client).timeout == timeout);
+		CHECK(query(&server).timeout == (device.local_ca_ack_delay > timeout ? device.local_ca_ack_delay : timeout));
 		CHECK(query(&client).ah_attr.grh.traffic_class == tos && query(&server).ah_attr.grh.traffic_class == tos);
 	}
+}
+
+static void edge_triggered(void)
+{
+	int epoll = epoll_create1(0);
+	struct epoll_event ready = {EPOLLIN | EPOLLET};
+
+	OK(epoll_ctl(epoll, EPOLL_CTL_ADD, client.channel->fd, &ready));
+	for (int unread = 0; unread < 3; unread++) {
+		OK(rdma_resolve_addr(new_id(client.channel), NULL, address(device_addr, 0), 2000));
+		CHECK(epoll_wait(epoll, &ready, 1, 5000) == 1);
+		CHECK(epoll_wait(epoll, &ready, 1, 0) == 0);
+	}
+}
+
+static void *create_in_thread(void *unused) { return new_id(client.channel); }
+
+/* A child cannot use its parent's channels, but it can use the contexts that librdmacm has opened. */
+static void inheritance(void)
+{
+	struct rdma_cm_id *id;
+	pthread_t thread;
+	int status;
+
+	OK(pthread_create(&thread, NULL, create_in_thread, NULL));
+	OK(pthread_join(thread, NULL));
+	CHECK(rdma_get_devices(NULL));
+	if (!fork()) {
+		FAILS(rdma_create_id(client.channel, &id, NULL, RDMA_PS_TCP), EACCES);
+		CHECK((client.channel = rdma_create_event_channel()) && (server.channel = rdma_create_event_channel()));
+		listen_on(device_addr, 1);
+		connect_to(device_addr);
+		exit(0);
+	}
+	CHECK(wait(&status) > 0 && status == 0);
+	new_id(client.channel);
+}
+
+/* Needs a librdmacm that has these two calls. */
+static void written_events(void)
+{
+	enum { ADDRINFO_RESOLVED = 16, USER = 18 };
+	int (*resolve_addrinfo)(struct rdma_cm_id *, const char *, const char *, void *) = dlsym(RTLD_DEFAULT, "rdma_resolve_addrinfo");
+	int (*write_event)(struct rdma_cm_id *, int, int, uint64_t) = dlsym(RTLD_DEFAULT, "rdma_write_cm_event");
+	struct rdma_cm_id *id = new_id(client.channel);
+
+	if (!resolve_addrinfo || !write_event) {
+		puts("too old");
+		return;
+	}
+	OK(resolve_addrinfo(id, device_addr, "7471", NULL));
+	CHECK(expect(client.channel, ADDRINFO_RESOLVED, __func__, __LINE__).id == id);
+	OK(write_event(id, USER, 7, 42));
+	struct event e = expect(client.channel, USER, __func__, __LINE__);
+	CHECK(e.status == 7 && (uintptr_t)e.conn.private_data == 42);
 }
 
 static volatile sig_atomic_t alarms;
@@ -434,7 +529,8 @@ static const struct {
 	CASE(binding), CASE(addresses), CASE(private_data), CASE(rejection), CASE(unreachable),
 	CASE(client_disconnects), CASE(server_disconnects), CASE(both_disconnect), CASE(own_qp),
 	CASE(rnr_retry), CASE(nonblocking), CASE(backlog), CASE(migrate), CASE(options), CASE(signals),
-	CASE(cancellation), CASE(removal), CASE(churn), CASE(sink), CASE(call),
+	CASE(cancellation), CASE(removal), CASE(churn), CASE(both_families), CASE(edge_triggered),
+	CASE(inheritance), CASE(written_events), CASE(sink), CASE(call),
 };
 
 int main(int argc, char **argv)

@@ -56,7 +56,7 @@ static struct event expect(struct rdma_event_channel *channel, enum rdma_cm_even
 		exit(1);
 	}
 	struct event copy = {e->id, e->status, e->param.conn};
-	if (e->param.conn.private_data)
+	if (e->param.conn.private_data_len)
 		memcpy(copy.data, e->param.conn.private_data, e->param.conn.private_data_len);
 	OK(rdma_ack_cm_event(e));
 	return copy;
@@ -83,6 +83,11 @@ static struct sockaddr *address(const char *ip, in_port_t port)
 static bool is_iwarp(struct rdma_cm_id *id)
 {
 	return id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+static bool is_driver(struct rdma_cm_id *id, const char *name)
+{
+	return !strncmp(id->verbs->device->name, name, strlen(name));
 }
 
 static struct rdma_cm_id *new_id(struct rdma_event_channel *channel)
@@ -135,11 +140,16 @@ static void destroy(struct end *e)
 	OK(rdma_destroy_id(e->id));
 }
 
-static void dial(const char *ip, in_port_t port, struct rdma_conn_param *param)
+static void prepare_client(const char *ip, in_port_t port)
 {
 	client.id = new_id(client.channel);
 	resolve(client.id, ip, port);
 	create_qp(&client, false);
+}
+
+static void dial(const char *ip, in_port_t port, struct rdma_conn_param *param)
+{
+	prepare_client(ip, port);
 	OK(rdma_connect(client.id, param));
 }
 

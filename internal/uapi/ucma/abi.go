@@ -148,7 +148,7 @@ type eventHeader struct {
 	Status int32
 }
 
-// connEvent and udEvent are the two arms of the union in rdma_ucm_event_resp.
+// connEvent and udEvent are two arms of the union in rdma_ucm_event_resp.
 type connEvent struct {
 	eventHeader
 	Param connParam
@@ -161,6 +161,22 @@ type udEvent struct {
 	Param udParam
 	_     [4]byte
 	ECE   ece
+}
+
+// writeEventCmd is the part of rdma_ucm_write_cm_event that is used.
+type writeEventCmd struct {
+	ID     handle
+	_      uint32
+	Event  uint32
+	Status int32
+	Arg    uint64
+}
+
+// writtenEvent is how a writeEventCmd comes back.
+type writtenEvent struct {
+	eventHeader
+	Arg uint64
+	_   [308]byte
 }
 
 // The sizes of answers before they last grew, which is the least room that a caller must give.

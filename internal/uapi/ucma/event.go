@@ -5,14 +5,23 @@ import (
 	"math"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"gsiw/internal/cm"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
-// maxUnread bounds the events of an id that keeps failing to resolve an
-// address. Its backlog bounds a listener's, and other ids have only a few.
-const maxUnread = 64
+// maxQueued is how many unread events, in all channels, stop the commands
+// that could raise them without end.
+const maxQueued = 1 << 20
+
+func (s *Server) roomForEvent() error {
+	if s.queued >= maxQueued {
+		return verbs.Errorf(unix.ENOBUFS, "%d rdma_cm events have not been read", s.queued)
+	}
+	return nil
+}
 
 // event waits in the queue of its id's channel.
 type event struct {
@@ -20,6 +29,7 @@ type event struct {
 	id      *userID
 	request *userID     // the new id of a connect request
 	group   *membership // of a multicast event
+	arg     uint64      // of an event that the program wrote
 	link    *list.Element
 }
 
@@ -32,7 +42,7 @@ func (u *userID) Event(e cm.Event) {
 
 // Request queues a connect request, unless the backlog is full.
 func (u *userID) Request(id *cm.ID, e cm.Event) bool {
-	if len(u.unread) >= u.backlog {
+	if u.requests >= u.backlog {
 		return false
 	}
 	u.enqueue(&event{Event: e, request: u.channel.newID(id)})
@@ -49,18 +59,52 @@ func (u *userID) enqueue(e *event) {
 	}
 	e.id, e.link = u, u.channel.events.PushBack(e)
 	u.unread = append(u.unread, e)
-	u.channel.signal()
+	e.count(+1)
+	u.channel.pipe.Signal()
+}
+
+// count keeps the numbers of unread events, as e enters or leaves its queue.
+func (e *event) count(change int) {
+	e.id.channel.queued += change
+	if e.request != nil {
+		e.id.requests += change
+	}
 }
 
 func (e *event) dequeue() {
 	u := e.id
-	i := slices.Index(u.unread, e)
-	u.unread = slices.Delete(u.unread, i, i+1)
+	if i := slices.Index(u.unread, e); i == 0 {
+		u.unread[0], u.unread = nil, u.unread[1:]
+	} else {
+		u.unread = slices.Delete(u.unread, i, i+1)
+	}
 	u.channel.events.Remove(e.link)
-	u.channel.signal()
+	e.count(-1)
+	u.channel.updateReady()
 }
 
-func (ch *channel) signal() { ch.pipe.SetReady(ch.events.Len() > 0) }
+func (ch *channel) updateReady() { ch.pipe.SetReady(ch.events.Len() > 0) }
+
+// writeEvent queues an event of the program's own. librdmacm also reports
+// the end of rdma_resolve_addrinfo in this way.
+func (c *call) writeEvent(cmd writeEventCmd) error {
+	if cmd.Event != uint32(cm.User) && cmd.Event != uint32(cm.Internal) {
+		return verbs.Errorf(unix.EINVAL, "a program cannot write an event of type %d", cmd.Event)
+	}
+	if err := c.roomForEvent(); err != nil {
+		return err
+	}
+	return c.on(cmd.ID, func(u *userID) error {
+		if _, err := u.Route(); err != nil {
+			return err
+		}
+		if u.uid == 0 {
+			return verbs.Errorf(unix.EINVAL, "the id of a request has no events until it is accepted")
+		}
+		u.enqueue(&event{Event: cm.Event{Type: cm.EventType(cmd.Event), Status: cmd.Status}, arg: cmd.Arg})
+		return nil
+	})
+}
 
 func (c *call) getEvent(response uint64) error {
 	if c.events.Len() == 0 {
@@ -97,7 +141,8 @@ func (e *event) putBack() {
 	}
 	e.link = u.channel.events.PushFront(e)
 	u.unread = slices.Insert(u.unread, 0, e)
-	u.channel.signal()
+	e.count(+1)
+	u.channel.pipe.Signal()
 }
 
 func (e *event) bytes() []byte {
@@ -106,6 +151,9 @@ func (e *event) bytes() []byte {
 		h.ID = e.request.handle
 	} else if e.group != nil {
 		h.UID, h.ID = e.group.uid, e.group.handle
+	}
+	if e.Type == cm.User || e.Type == cm.Internal {
+		return encode(writtenEvent{eventHeader: h, Arg: e.arg})
 	}
 	// MPA carries more private data than the length field can count.
 	var private privateData

@@ -25,7 +25,8 @@ type userID struct {
 
 	unread   []*event
 	reported uint32 // events that the program has read, and so must acknowledge
-	backlog  int
+	requests int    // the connect requests among unread
+	backlog  int    // the most that there may be
 	groups   map[*membership]bool
 }
 
@@ -119,8 +120,8 @@ func (u *userID) moveTo(to *channel) {
 			r.moveTo(to)
 		}
 	}
-	from.signal()
-	to.signal()
+	from.updateReady()
+	to.updateReady()
 }
 
 func (c *call) bindIP(cmd bindIPCmd) error { return c.bindTo(cmd.ID, cmd.Addr[:]) }
@@ -153,6 +154,9 @@ func (c *call) bindTo(h handle, sockaddr []byte) error {
 	}
 	return c.on(h, func(u *userID) error {
 		u.probe = false
+		if err := checkSource(u, addr); err != nil {
+			return err
+		}
 		return u.Bind(addr)
 	})
 }
@@ -186,25 +190,53 @@ func (c *call) resolve(h handle, from, to []byte) error {
 		}
 	}
 	return c.on(h, func(u *userID) error {
-		if len(u.unread) >= maxUnread {
-			return verbs.Errorf(unix.ENOBUFS, "the id already has %d events that were not read", len(u.unread))
+		if err := c.roomForEvent(); err != nil {
+			return err
 		}
 		u.probe = false
+		if err := checkSource(u, src); err != nil {
+			return err
+		}
+		if dst.Addr().Is4In6() {
+			return verbs.Errorf(unix.ENETUNREACH, mappedAdvice, dst.Addr())
+		}
 		return u.ResolveAddr(src, dst)
 	})
 }
 
-func (c *call) resolveRoute(cmd shortCmd) error { return c.on(cmd.ID, (*userID).ResolveRoute) }
+const mappedAdvice = "unlike a socket, rdma_cm does not take %v for an IPv4 address: use AF_INET"
+
+func checkSource(u *userID, src netip.AddrPort) error {
+	if src.Addr().Is4In6() && u.State() == cm.StateIdle {
+		return verbs.Errorf(unix.EADDRNOTAVAIL, mappedAdvice, src.Addr())
+	}
+	return nil
+}
+
+func (c *call) resolveService(h handle) error {
+	return c.on(h, func(u *userID) error {
+		if r, _ := u.Route(); r.Device == nil || u.State() != cm.StateBound {
+			return verbs.Errorf(unix.EINVAL, "only an id that is bound to a device can look up a service")
+		}
+		return verbs.Errorf(unix.EOPNOTSUPP, "only InfiniBand has a subnet administrator to look up services in")
+	})
+}
+
+func (c *call) resolveRoute(cmd shortCmd) error {
+	return c.on(cmd.ID, func(u *userID) error {
+		if cmd.Arg == 0 {
+			return verbs.Errorf(unix.EINVAL, "rdma_resolve_route needs a time-out above 0 ms")
+		}
+		return u.ResolveRoute()
+	})
+}
 
 func (c *call) listen(cmd shortCmd) error {
 	return c.on(cmd.ID, func(u *userID) error {
-		if err := u.Listen(); err != nil {
-			return err
-		}
 		if u.backlog = int(cmd.Arg); u.backlog == 0 || u.backlog > maxBacklog {
 			u.backlog = maxBacklog
 		}
-		return nil
+		return u.Listen()
 	})
 }
 
@@ -255,10 +287,7 @@ func (c *call) reject(cmd rejectCmd) error {
 func (c *call) disconnect(h handle) error { return c.on(h, (*userID).Disconnect) }
 
 func (c *call) notify(cmd shortCmd) error {
-	if cmd.Arg != uint32(verbs.EventCommEst) {
-		return verbs.Errorf(unix.EINVAL, "rdma_notify takes only IBV_EVENT_COMM_EST, not event %d", cmd.Arg)
-	}
-	return c.on(cmd.ID, (*userID).Notify)
+	return c.on(cmd.ID, func(u *userID) error { return u.Notify(cmd.Arg == uint32(verbs.EventCommEst)) })
 }
 
 func (c *call) setOption(cmd setOptionCmd) error {

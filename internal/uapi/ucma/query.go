@@ -15,6 +15,11 @@ func (c *call) route(h handle) (r cm.Route, err error) {
 		r, err = u.Route()
 		return err
 	})
+	if r.Device != nil && r.Device.Model().Transport == verbs.IWARP {
+		// An iWARP GID is a MAC address, and the peer's is not known.
+		r.SGID, _ = r.Port.GID(0)
+		r.DGID = verbs.GID{}
+	}
 	return r, err
 }
 
@@ -55,7 +60,8 @@ func (c *call) query(cmd handleCmd) error {
 	}
 	var resp addrResp
 	if r.Device != nil {
-		resp.GUID, resp.DeviceIndex, resp.Port, resp.PKey = be64(r.Device.GUID()), r.Device.Index(), r.Port.Num(), defaultPKey
+		// Linux reads PKey from the interface's broadcast address, which on Ethernet gives 0.
+		resp.GUID, resp.DeviceIndex, resp.Port = be64(r.Device.GUID()), r.Device.Index(), r.Port.Num()
 	}
 	switch cmd.Arg {
 	case queryAddr:

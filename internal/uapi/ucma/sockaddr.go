@@ -91,7 +91,7 @@ func putAddr(sockaddr []byte, a netip.AddrPort) uint16 {
 }
 
 func putGID(sockaddr []byte, gid verbs.GID, service mad.ServiceID) uint16 {
-	sa := nativeIB{Family: unix.AF_IB, PKey: defaultPKey, GID: gid, ServiceID: be64(uint64(service))}
+	sa := nativeIB{Family: unix.AF_IB, GID: gid, ServiceID: be64(uint64(service))}
 	return uint16(copy(sockaddr, encode(sa)))
 }
 

@@ -23,6 +23,7 @@ type Server struct {
 	channels map[uapi.FileID]*channel
 	ids      table[*userID]
 	groups   table[*membership]
+	queued   int // events, in all channels
 }
 
 // New returns the device in front of m, which must manage f.
@@ -30,13 +31,13 @@ func New(f *nic.Fabric, m *cm.Manager) *Server {
 	return &Server{fabric: f, manager: m, channels: map[uapi.FileID]*channel{}}
 }
 
-// Open returns a new event channel.
-func (s *Server) Open() (uapi.File, error) {
+// Open returns a new event channel, which only opener can use.
+func (s *Server) Open(opener uapi.Process) (uapi.File, error) {
 	pipe, err := uapi.NewPipe()
 	if err != nil {
 		return nil, err
 	}
-	ch := &channel{Server: s, pipe: pipe}
+	ch := &channel{Server: s, opener: opener, pipe: pipe}
 	s.fabric.Lock()
 	defer s.fabric.Unlock()
 	s.channels[pipe.ID()] = ch
@@ -46,6 +47,7 @@ func (s *Server) Open() (uapi.File, error) {
 // channel is one open file of the device.
 type channel struct {
 	*Server
+	opener uapi.Process
 	pipe   *uapi.Pipe // readable while events is not empty
 	owned  list.List  // of *userID
 	events list.List  // of *event
@@ -98,7 +100,10 @@ func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
 	}
 	ch.fabric.Lock()
 	defer ch.fabric.Unlock()
-	err := cmd.run(c)
+	err := errInherited
+	if caller.Process() == ch.opener {
+		err = cmd.run(c)
+	}
 	if err == uapi.ErrWouldBlock {
 		return 0, err
 	}
@@ -108,6 +113,10 @@ func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
 	}
 	return len(data), nil
 }
+
+// Linux takes commands only with the very credentials that opened the file
+// (ib_safe_file_access), and fork and exec both make new ones.
+var errInherited error = verbs.Errorf(unix.EACCES, "an rdma_cm channel does not survive fork or exec: create it in the process that uses it")
 
 // command is a row of the table of commands.
 type command struct {
@@ -140,6 +149,8 @@ var commands = [...]command{
 	20: {fault.VerbBindAddr, 0, with(0, (*call).bind)},
 	21: {fault.VerbResolveAddr, 0, with(0, (*call).resolveAddr)},
 	22: {fault.VerbJoinMulticast, 4, with(0, (*call).join)},
+	23: {fault.VerbResolveAddr, 0, with(0, (*call).resolveService)},
+	24: {fault.VerbNotify, 0, with(0, (*call).writeEvent)},
 }
 
 // with decodes a command's argument, of which the last optional bytes may be missing.

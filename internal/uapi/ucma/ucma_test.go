@@ -28,6 +28,7 @@ const (
 	cmdListen       = 7
 	cmdAccept       = 8
 	cmdGetEvent     = 12
+	cmdWriteEvent   = 24
 )
 
 // program is a caller whose memory is one buffer.
@@ -61,8 +62,8 @@ func newServer(t testing.TB) (*Server, *program) {
 	return New(f, cm.New(f, 1)), &program{Memory: local.Memory{Bytes: make([]byte, 1024)}}
 }
 
-func open(t testing.TB, s *Server) uapi.File {
-	file, err := s.Open()
+func open(t testing.TB, s *Server, p *program) uapi.File {
+	file, err := s.Open(p)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +88,7 @@ var untilRequest = [][]byte{
 	message(cmdCreateID, createIDCmd{UID: 101, Space: uint16(mad.SpaceTCP)}),
 	message(cmdResolveIP, resolveIPCmd{ID: 1, Dst: sockaddr("192.0.2.1:1")}),
 	message(cmdGetEvent, uint64(0)),
-	message(cmdResolveRoute, shortCmd{ID: 1}),
+	message(cmdResolveRoute, shortCmd{ID: 1, Arg: 2000}),
 	message(cmdGetEvent, uint64(0)),
 	message(cmdConnect, connectCmd{ID: 1, Param: connParam{Valid: true}}),
 }
@@ -107,7 +108,7 @@ func TestSizesAreLinuxs(t *testing.T) {
 		v    any
 		want int
 	}{
-		{connEvent{}, 336}, {udEvent{}, 336}, {routeResp{}, 208}, {addrResp{}, 280}, {pathResp{}, 80}, {qpAttr{}, 144},
+		{connEvent{}, 336}, {udEvent{}, 336}, {writtenEvent{}, 336}, {routeResp{}, 208}, {addrResp{}, 280}, {pathResp{}, 80}, {qpAttr{}, 144},
 		{connectCmd{}, 288}, {acceptCmd{}, 296}, {rejectCmd{}, 264}, {bindCmd{}, 136}, {bindIPCmd{}, 40},
 		{resolveAddrCmd{}, 272}, {joinCmd{}, 152}, {joinIPCmd{}, 48}, {nativeIB{}, 48},
 	} {
@@ -119,7 +120,7 @@ func TestSizesAreLinuxs(t *testing.T) {
 
 func TestUndeliveredEventComesAgain(t *testing.T) {
 	s, p := newServer(t)
-	file := open(t, s)
+	file := open(t, s, p)
 	defer file.Release()
 	write(t, file, p, untilRequest...)
 	if _, err := file.Write(p, message(cmdGetEvent, uint64(1<<40))); !errors.Is(err, unix.EFAULT) {
@@ -138,9 +139,25 @@ func TestUndeliveredEventComesAgain(t *testing.T) {
 	}
 }
 
+func TestWrittenEventsComeBack(t *testing.T) {
+	s, p := newServer(t)
+	file := open(t, s, p)
+	defer file.Release()
+	cmd := message(cmdWriteEvent, writeEventCmd{Event: uint32(cm.User), Status: -7, Arg: 1 << 40})
+	write(t, file, p, untilRequest[0], cmd, message(cmdGetEvent, uint64(0)))
+	want := writtenEvent{eventHeader: eventHeader{UID: 100, Event: uint32(cm.User), Status: -7}, Arg: 1 << 40}
+	if got := decode[writtenEvent](p.Bytes); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	s.queued = maxQueued
+	if _, err := file.Write(p, cmd); !errors.Is(err, unix.ENOBUFS) {
+		t.Errorf("one event too many gives %v", err)
+	}
+}
+
 func TestBadCommands(t *testing.T) {
 	s, p := newServer(t)
-	mine, other := open(t, s), open(t, s)
+	mine, other := open(t, s, p), open(t, s, p)
 	defer mine.Release()
 	defer other.Release()
 	write(t, other, p, untilRequest...)
@@ -157,6 +174,7 @@ func TestBadCommands(t *testing.T) {
 		"no such id":     {message(cmdListen, shortCmd{ID: 1 << 31}), unix.ENOENT},
 		"another's id":   {message(cmdDestroyID, handleCmd{}), unix.EINVAL},
 		"bad port space": {message(cmdCreateID, createIDCmd{Space: 5}), unix.EINVAL},
+		"forged event":   {message(cmdWriteEvent, writeEventCmd{Event: uint32(cm.Established)}), unix.EINVAL},
 	} {
 		if _, err := mine.Write(p, c.data); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
@@ -175,7 +193,7 @@ func FuzzWrite(f *testing.F) {
 		message(cmdAccept, acceptCmd{connectCmd: connectCmd{ID: 1}}), message(cmdGetEvent, uint64(0))))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s, p := newServer(t)
-		file := open(t, s)
+		file := open(t, s, p)
 		write(t, file, p, untilRequest...)
 		for len(data) > 0 {
 			n := min(len(data), binary.Size(header{})+int(decode[header](data).In))
@@ -185,8 +203,8 @@ func FuzzWrite(f *testing.F) {
 			data = data[n:]
 		}
 		file.Release()
-		if left := s.manager.IDs(s.fabric.Devices()[0]); s.ids.len()+s.groups.len()+len(left) > 0 {
-			t.Errorf("%d handles, %d joins and the ids %v are left", s.ids.len(), s.groups.len(), left)
+		if left := s.manager.IDs(s.fabric.Devices()[0]); s.ids.len()+s.groups.len()+len(left) > 0 || s.queued != 0 {
+			t.Errorf("%d handles, %d joins, %d events and the ids %v are left", s.ids.len(), s.groups.len(), s.queued, left)
 		}
 	})
 }
