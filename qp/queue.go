@@ -8,8 +8,8 @@ type SendQueue interface {
 	// the capacity of its slices, and reports whether there was one.
 	//
 	// An error with true is a request that makes no sense: it completes, under
-	// wr.ID, with LOC_QP_OP_ERR. An error with false is a ring that cannot be
-	// read, which is fatal to the QP.
+	// wr.ID, with LOC_QP_OP_ERR, or with LOC_LEN_ERR if the error is EMSGSIZE.
+	// An error with false is a ring that cannot be read, which is fatal to the QP.
 	Fetch(wr *verbs.SendWR) (bool, error)
 	// Retire frees the slot of the oldest fetched request, signalled or not,
 	// before its completion is published. It reports true if requests may be

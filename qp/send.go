@@ -1,6 +1,11 @@
 package qp
 
-import "gsiw/verbs"
+import (
+	"errors"
+	"syscall"
+
+	"gsiw/verbs"
+)
 
 const (
 	// MaxMessage is the longest message, in bytes.
@@ -126,6 +131,8 @@ func (q *QP) fetch() bool {
 	switch {
 	case w == nil && err != nil:
 		q.Fail(verbs.EventQPFatal, failure(verbs.CauseMalformed, "%v", err))
+	case errors.Is(err, syscall.EMSGSIZE):
+		w.fail(verbs.LocLenErr, failure(verbs.CauseLength, "%v", err))
 	case err != nil:
 		w.fail(verbs.LocQPOpErr, failure(verbs.CauseMalformed, "%v", err))
 	case w != nil:

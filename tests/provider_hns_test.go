@@ -29,7 +29,6 @@ func hnsRow(spec string, without map[string]string) provider {
 		"atomic_write":     "the provider cannot post it",
 		"resize_cq":        "the provider has no resize_cq",
 		"resize_srq":       "the provider cannot replace its ring",
-		"ignore_overrun":   "the provider takes no CQ flags",
 		"sqd":              "Linux's driver refuses the state",
 		"sqe":              "the provider moves a QP to ERR when it polls an error",
 		"mapped_rings":     "the rings are in private memory",

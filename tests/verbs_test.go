@@ -52,7 +52,7 @@ func (p provider) runCases(t *testing.T, program string) harness.Result {
 func TestVerbsWithoutTheIoctlInterface(t *testing.T) {
 	t.Parallel()
 	cases := []string{"send", "ud_and_its_reply", "arming_gives_one_event", "srq_resize", "srq_limit",
-		"overrun_ignored", "window_bounds", "on_demand_paging", "query_qp"}
+		"overrun_cannot_be_ignored", "window_bounds", "on_demand_paging", "query_qp"}
 	result := harness.New(t).Run("", append([]string{verbsProgram(t), "-n"}, cases...)...).OK()
 	for _, name := range cases {
 		result.Contains("ok " + name + "\n")

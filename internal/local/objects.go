@@ -3,10 +3,8 @@ package local
 import (
 	"syscall"
 
-	"gsiw/cq"
 	"gsiw/internal/nic"
 	"gsiw/mr"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -24,7 +22,7 @@ type CQ struct {
 // NewCQ makes a completion queue. It sets cfg.Ring itself.
 func NewCQ(c *nic.Context, cfg nic.CQConfig) (*CQ, error) {
 	q := &CQ{}
-	cfg.Ring = func(*nic.CQ) (cq.Ring, uint32, error) {
+	cfg.Ring = func(*nic.CQ) (nic.CQRing, uint32, error) {
 		q.Ring = NewRing(int(cfg.Entries))
 		return q.Ring, cfg.Entries, nil
 	}
@@ -45,7 +43,7 @@ type QP struct {
 // NewQP makes a queue pair. It sets cfg.Queues itself.
 func NewQP(pd *nic.PD, cfg nic.QPConfig) (*QP, error) {
 	q := &QP{}
-	cfg.Queues = func(_ *nic.QP, c *verbs.QPCap) (qp.SendQueue, qp.RecvQueue, error) {
+	cfg.Queues = func(_ *nic.QP, c *verbs.QPCap) (nic.SendRing, nic.RecvRing, error) {
 		q.sq.Depth, q.rq.Depth = int(c.MaxSendWR), int(c.MaxRecvWR)
 		return &q.sq, &q.rq, nil
 	}

@@ -8,19 +8,12 @@ import (
 	"gsiw/verbs"
 )
 
-// Latch is a ring that wants the value of each of its doorbells that gets
-// through, such as a producer index. replay marks one from the recovery table.
-type Latch interface {
-	Latch(value uint64, replay bool)
-}
-
 // CQConfig describes a completion queue.
 type CQConfig struct {
-	Entries       uint32
-	IgnoreOverrun bool
+	Entries uint32
 	// Ring makes the ring, once the request is accepted and has its number. It
 	// returns how many entries it granted.
-	Ring   func(*CQ) (cq.Ring, uint32, error)
+	Ring   func(*CQ) (CQRing, uint32, error)
 	Notify func() // raises a completion event
 	Event  func(verbs.Event)
 }
@@ -31,7 +24,7 @@ type CQ struct {
 	num      uint32
 	entries  uint32
 	core     *cq.CQ
-	ring     cq.Ring
+	ring     CQRing
 	event    func(verbs.Event)
 	doorbell *reset.Doorbell
 	users    map[*QP]struct{}
@@ -56,7 +49,7 @@ func (c *Context) CreateCQ(cfg CQConfig) (q *CQ, err error) {
 	if cfg.Notify == nil {
 		cfg.Notify = func() {}
 	}
-	core := cq.Config{Ring: q.ring, IgnoreOverrun: cfg.IgnoreOverrun, Notify: cfg.Notify, Overrun: q.overrun}
+	core := cq.Config{Ring: q.ring, Notify: cfg.Notify, Overrun: q.overrun}
 	if t := c.dev.fabric.trace; t != nil {
 		core.Notify, core.Pushed = t.watchCQ(q, cfg.Notify)
 	}
@@ -84,13 +77,13 @@ func (q *CQ) Entries() uint32 { return q.entries }
 // Users returns how many QPs complete to the queue.
 func (q *CQ) Users() int { return len(q.users) }
 
-// Doorbell returns the queue's entry in the recovery table. A ring that is a
-// Latch rings it with values of its own, and keeps its own arming.
+// Doorbell returns the queue's entry in the recovery table. A ring that keeps its
+// own arming rings it with values of its own, and Arm is then never called.
 func (q *CQ) Doorbell() *reset.Doorbell { return q.doorbell }
 
 const armBits = 2
 
-// Arm asks for an event, by way of the doorbell of a ring that is no Latch.
+// Arm asks for an event, by way of the doorbell.
 func (q *CQ) Arm(a cq.Arm) {
 	q.arms++
 	q.doorbell.Ring(q.arms<<armBits | uint64(a))
@@ -104,8 +97,8 @@ func (q *CQ) Publish() {
 }
 
 func (q *CQ) deliver(value uint64, replay bool) {
-	if l, ok := q.ring.(Latch); ok {
-		l.Latch(value, replay)
+	if q.arms == 0 {
+		q.ring.Rung(value)
 		return
 	}
 	if value>>armBits == q.armsSeen {
@@ -150,9 +143,6 @@ func (q *CQ) overrun() {
 func (q *CQ) Destroy() error {
 	if len(q.users) > 0 {
 		return busy("CQ %d is still used by %d QPs", q.num, len(q.users))
-	}
-	if r, ok := q.ring.(interface{ Reap() int }); ok {
-		r.Reap()
 	}
 	q.release()
 	return nil

@@ -19,8 +19,8 @@ type QPConfig struct {
 	SendCQ, RecvCQ *CQ
 	SRQ            *SRQ
 	// Queues makes the rings, once the request is accepted and has its number.
-	// It may raise the sizes in granted. With an SRQ the RecvQueue is not used.
-	Queues func(q *QP, granted *verbs.QPCap) (qp.SendQueue, qp.RecvQueue, error)
+	// It may raise the sizes in granted. With an SRQ the RecvRing is not used.
+	Queues func(q *QP, granted *verbs.QPCap) (SendRing, RecvRing, error)
 	Event  func(verbs.Event)
 	// Moved, if not nil, hears of each change of state, with the failure behind
 	// it if any, before the flushes and events that follow from it.
@@ -38,10 +38,11 @@ type QP struct {
 	port  *Port
 	peer  netip.Addr
 
-	sq, rq           *reset.Doorbell
-	sqLatch, rqLatch Latch
-	groups           []verbs.GID
-	failure          *verbs.Failure // the latest that was reported
+	sq, rq   *reset.Doorbell
+	sendRing SendRing
+	recvRing RecvRing // that of its SRQ, if it has one
+	groups   []verbs.GID
+	failure  *verbs.Failure // the latest that was reported
 
 	// Scheduling.
 	ready, urgent bool // which of the engine's queues it is in
@@ -108,7 +109,7 @@ func (c *Context) checkQP(cfg *QPConfig) error {
 		within("max_inline_data", cfg.Cap.MaxInline, "limit", l.MaxInline))
 }
 
-func (q *QP) build(sq qp.SendQueue, rq qp.RecvQueue) {
+func (q *QP) build(sq SendRing, rq RecvRing) {
 	cfg, f, model := &q.cfg, q.fabric(), q.ctx.dev.Model()
 	core := qp.Config{
 		Num: q.num, Type: cfg.Type, Transport: model.Transport, SignalAll: cfg.SignalAll,
@@ -117,16 +118,14 @@ func (q *QP) build(sq qp.SendQueue, rq qp.RecvQueue) {
 		Host: qpHost{q}, Batch: f.batch, Counters: &q.port.counters.Counters,
 	}
 	if cfg.SRQ != nil {
-		core.SRQ = cfg.SRQ.core
+		core.SRQ, rq = cfg.SRQ.core, cfg.SRQ.queue
 		cfg.SRQ.users++
 	}
 	if f.trace != nil {
 		q.trace = f.trace.watchQP(q, sq, rq)
 		core.Observer = q.trace
 	}
-	q.core = qp.New(core)
-	q.sqLatch, _ = sq.(Latch)
-	q.rqLatch, _ = rq.(Latch)
+	q.core, q.sendRing, q.recvRing = qp.New(core), sq, rq
 	q.timer = f.NewTimer(q.expire)
 	f.qpOrder++
 	q.order = f.qpOrder
@@ -171,7 +170,7 @@ func (q *QP) PostedSends() int { return q.core.PostedSends() }
 func (q *QP) PostedReceives() int { return q.core.PostedReceives() }
 
 // SQDoorbell returns the doorbell to ring after posting send requests. Its
-// value matters only to a SendQueue that is a Latch.
+// value goes to the ring.
 func (q *QP) SQDoorbell() *reset.Doorbell { return q.sq }
 
 // RQDoorbell is SQDoorbell for receives, which need not ring it. It is nil with an SRQ.
@@ -191,17 +190,13 @@ func (q *QP) Abort(e verbs.Event, f *verbs.Failure) {
 	})
 }
 
-func (q *QP) deliverSQ(value uint64, replay bool) {
-	if q.sqLatch != nil {
-		q.sqLatch.Latch(value, replay)
-	}
+func (q *QP) deliverSQ(value uint64, _ bool) {
+	q.sendRing.Rung(value)
 	q.core.Doorbell()
 }
 
-func (q *QP) deliverRQ(value uint64, replay bool) {
-	if q.rqLatch != nil {
-		q.rqLatch.Latch(value, replay)
-	}
+func (q *QP) deliverRQ(value uint64, _ bool) {
+	q.recvRing.Rung(value)
 	if q.core.Watching() {
 		q.wake()
 	}

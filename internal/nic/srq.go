@@ -15,7 +15,7 @@ type SRQConfig struct {
 	SRQAttr
 	// Queue makes the ring, once the request is accepted and has its number. It
 	// may raise the sizes in granted.
-	Queue func(s *SRQ, granted *SRQAttr) (qp.SharedQueue, error)
+	Queue func(s *SRQ, granted *SRQAttr) (RecvRing, error)
 	Event func(verbs.Event)
 }
 
@@ -25,7 +25,7 @@ type SRQ struct {
 	num   uint32
 	attr  SRQAttr
 	core  *qp.SRQ
-	queue qp.SharedQueue
+	queue RecvRing
 	event func(verbs.Event)
 	users int
 }

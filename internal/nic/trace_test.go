@@ -4,15 +4,15 @@ import (
 	"net/netip"
 	"testing"
 
-	"gsiw/cq"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
-	"gsiw/qp"
+	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
 
 // echo is the queues of a QP that sends one buffer to itself. They allocate nothing.
 type echo struct {
+	nic.SelfIndexed
 	sge               verbs.SGE
 	posted, completed int
 }
@@ -43,10 +43,14 @@ func (e *echo) Push(c *verbs.Completion) bool {
 	return true
 }
 
-func (*echo) Retire() bool  { return false }
-func (*echo) Reset()        {}
-func (*echo) Publish()      {}
-func (*echo) Pending() bool { return false }
+func (*echo) Retire() bool      { return false }
+func (*echo) Reset()            {}
+func (*echo) Len() int          { return 1 }
+func (*echo) Unfetched() int    { return 0 }
+func (*echo) TakeArm(bool) bool { return false }
+func (*echo) Dump(*trace.Entry) {}
+func (*echo) Publish()          {}
+func (*echo) Pending() bool     { return false }
 
 func TestSendAllocatesNothingWithoutATrace(t *testing.T) {
 	check := func(err error) {
@@ -70,11 +74,11 @@ func TestSendAllocatesNothingWithoutATrace(t *testing.T) {
 	region, err := local.Register(pd, make([]byte, 3000), verbs.LocalWrite)
 	check(err)
 	e.sge = verbs.SGE{Addr: region.Layout().Addr, Length: 3000, LKey: region.Key()}
-	completions, err := ctx.CreateCQ(nic.CQConfig{Entries: 2, Ring: func(*nic.CQ) (cq.Ring, uint32, error) { return e, 2, nil }})
+	completions, err := ctx.CreateCQ(nic.CQConfig{Entries: 2, Ring: func(*nic.CQ) (nic.CQRing, uint32, error) { return e, 2, nil }})
 	check(err)
 	q, err := pd.CreateQP(nic.QPConfig{
 		Type: verbs.RC, SignalAll: true, SendCQ: completions, RecvCQ: completions,
-		Queues: func(*nic.QP, *verbs.QPCap) (qp.SendQueue, qp.RecvQueue, error) { return echoSQ{e}, echoRQ{e}, nil },
+		Queues: func(*nic.QP, *verbs.QPCap) (nic.SendRing, nic.RecvRing, error) { return echoSQ{e}, echoRQ{e}, nil },
 	})
 	check(err)
 	check((&local.QP{QP: q}).Ready(verbs.QPAttr{

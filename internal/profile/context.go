@@ -54,7 +54,7 @@ type Call struct {
 }
 
 // Context is one program's use of a card. Embed [Base] for the methods that
-// have nothing to do. A Context that is also a nic.Poller is polled until Close.
+// have nothing to do.
 //
 // Each method that makes an object is called once the engine has accepted the
 // request and numbered the object. An error undoes that, and reaches the program.
@@ -168,21 +168,6 @@ func (BaseQP) DoorbellValue() uint64 { return 0 }
 
 func (BaseQP) Modify(_ *Call, _ *verbs.QPAttr, _ *verbs.QPAttrMask, apply func() error) error {
 	return apply()
-}
-
-// Modifier is a QP whose modify_qp has private data, or rules of its own.
-type Modifier interface {
-	Modify(c *Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error
-}
-
-// StateWatcher is a QP that follows its state, however that is changed.
-type StateWatcher interface {
-	Moved(to verbs.QPState, f *verbs.Failure)
-}
-
-// Ringer is a QP whose send doorbell is a post_send command with no requests.
-type Ringer interface {
-	DoorbellValue() uint64
 }
 
 // Base is the part of a Context that a simple provider does not need.

@@ -7,7 +7,6 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/mr"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -67,7 +66,7 @@ func newHost(w *world, name string, addr netip.Addr) *host {
 		h.srqRing.Depth = queueDepth
 		h.srq, err = h.pd.CreateSRQ(nic.SRQConfig{
 			SRQAttr: nic.SRQAttr{MaxWR: queueDepth},
-			Queue:   func(*nic.SRQ, *nic.SRQAttr) (qp.SharedQueue, error) { return &h.srqRing, nil },
+			Queue:   func(*nic.SRQ, *nic.SRQAttr) (nic.RecvRing, error) { return &h.srqRing, nil },
 		})
 		w.check(err)
 	}

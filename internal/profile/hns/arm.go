@@ -43,8 +43,8 @@ func (q *completionQueue) suspect(doorbell uint64) {
 	}
 }
 
-// Latch arms the queue. A replay finds nothing asked, unless that was dropped.
-func (q *completionQueue) Latch(uint64, bool) {
+// Rung arms the queue. A replay finds nothing asked, unless that was dropped.
+func (q *completionQueue) Rung(uint64) {
 	asked := q.asked
 	q.asked = arm{}
 	q.armed = arm{max(q.armed.seen, asked.seen), q.armed.suspected || asked.suspected}
@@ -86,5 +86,3 @@ func (q *completionQueue) TakeArm(solicited bool) bool {
 	}
 	return true
 }
-
-func (q *completionQueue) Rung(value uint64) { q.Latch(value, false) }

@@ -64,6 +64,7 @@ type recordPage struct {
 func (d *doorbells) open(env *profile.Env) (err error) {
 	if d.page, err = env.Arena.AllocAt(0, hwPageSize); err == nil {
 		d.fabric = env.Device().Fabric()
+		d.fabric.AddPoller(d)
 		d.register = profile.Shared[atomic.Uint64](d.page.Bytes, registerOffset)
 	}
 	return err

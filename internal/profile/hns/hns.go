@@ -156,6 +156,7 @@ func (x *context) Halted() bool {
 }
 
 func (x *context) Close() {
+	x.fabric.RemovePoller(&x.doorbells)
 	x.page.Free()
 	x.resetPage.Free()
 }

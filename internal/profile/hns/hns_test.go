@@ -11,7 +11,6 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/trace"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -192,7 +191,7 @@ func TestSRQGoesThroughItsIndexRing(t *testing.T) {
 		wqes, record, indices := r.mem.Alloc(4*32), r.mem.Alloc(4), r.mem.Alloc(4*4)
 		var q profile.SRQ
 		attr := nic.SRQAttr{MaxWR: 3, MaxSGE: 2}
-		must(r.pd.CreateSRQ(nic.SRQConfig{SRQAttr: attr, Queue: func(s *nic.SRQ, _ *nic.SRQAttr) (qp.SharedQueue, error) {
+		must(r.pd.CreateSRQ(nic.SRQConfig{SRQAttr: attr, Queue: func(s *nic.SRQ, _ *nic.SRQAttr) (nic.RecvRing, error) {
 			q = must(r.CreateSRQ(r.call(wqes, record, indices, flags), &profile.SRQSpec{SRQ: s, SRQAttr: attr}))
 			return q, nil
 		}}))

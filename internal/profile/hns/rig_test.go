@@ -5,12 +5,10 @@ import (
 	"net/netip"
 	"testing"
 
-	"gsiw/cq"
 	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -69,7 +67,7 @@ func (r *rig) newCQ() *testCQ {
 	q := &testCQ{}
 	must(r.env.CreateCQ(nic.CQConfig{
 		Entries: minLen, Notify: func() { q.events++ },
-		Ring: func(core *nic.CQ) (cq.Ring, uint32, error) {
+		Ring: func(core *nic.CQ) (nic.CQRing, uint32, error) {
 			spec := profile.CQSpec{CQ: core, Entries: minLen, HasChannel: true, UnreadEvents: func() int { return q.events }}
 			call := r.call(r.mem.Alloc(minLen*64), r.mem.Alloc(4), uint64(le.Uint32(r.resp[4:])))
 			q.completionQueue = must(r.CreateCQ(call, &spec)).(*completionQueue)
@@ -95,7 +93,7 @@ func (r *rig) newQP(t testing.TB, kind verbs.QPType) (q *queuePair) {
 	size, c := verbs.QPCap{MaxSendWR: 64, MaxRecvWR: 64, MaxSendSGE: 4, MaxRecvSGE: 2}, r.newCQ()
 	must(r.pd.CreateQP(nic.QPConfig{
 		Type: kind, Cap: size, SendCQ: c.core, RecvCQ: c.core,
-		Queues: func(core *nic.QP, _ *verbs.QPCap) (qp.SendQueue, qp.RecvQueue, error) {
+		Queues: func(core *nic.QP, _ *verbs.QPCap) (nic.SendRing, nic.RecvRing, error) {
 			records := r.mem.Alloc(8)
 			spec := profile.QPSpec{QP: core, Cap: size, SendCQ: c.completionQueue, RecvCQ: c.completionQueue}
 			q = must(r.CreateQP(r.call(r.mem.Alloc(0x3000), records, 6<<8|6, records+4), &spec)).(*queuePair)

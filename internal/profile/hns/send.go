@@ -41,7 +41,7 @@ func (q *sendQueue) ring(head uint16) bool {
 	return true
 }
 
-func (q *sendQueue) Latch(head uint64, _ bool) {
+func (q *sendQueue) Rung(head uint64) {
 	q.head = uint16(head)
 	q.ext.Forget() // what was read ahead of the old head may have been unfinished
 }
@@ -50,7 +50,7 @@ func (q *sendQueue) Latch(head uint64, _ bool) {
 func (q *sendQueue) takeRecord() {
 	if head, err := q.record.Load32(); err == nil {
 		q.ring(uint16(head))
-		q.Latch(uint64(head), false)
+		q.Rung(uint64(head))
 	}
 }
 
@@ -267,5 +267,3 @@ func appendSGEs(sges []verbs.SGE, segments []byte) []verbs.SGE {
 	}
 	return sges
 }
-
-func (q *sendQueue) Rung(value uint64) { q.Latch(value, false) }

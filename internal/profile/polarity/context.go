@@ -73,6 +73,7 @@ func NewContext(env *profile.Env, l *Layout) (*Context, error) {
 		send: profile.Shared[atomic.Uint32](page.Bytes, l.SendDoorbell),
 		arm:  profile.Shared[atomic.Uint32](page.Bytes, l.ArmDoorbell),
 	}
+	env.Device().Fabric().AddPoller(x)
 	return x, nil
 }
 
@@ -114,7 +115,10 @@ func (x *Context) CreateAH(c *profile.Call, ah *nic.AH) error {
 }
 
 // Close implements profile.Context.
-func (x *Context) Close() { x.Page.Free() }
+func (x *Context) Close() {
+	x.Env.Device().Fabric().RemovePoller(x)
+	x.Page.Free()
+}
 
 // WholePages returns the bytes that a provider sets aside for a ring.
 func WholePages(r *dma.Ring) uint64 {

@@ -133,8 +133,8 @@ func (q *completionQueue) Publish() {
 
 func (q *completionQueue) Pending() bool { return q.used() > 0 }
 
-// Latch implements nic.Latch. One doorbell both frees entries and arms.
-func (q *completionQueue) Latch(value uint64, _ bool) {
+// Rung takes a doorbell, which both frees entries and arms.
+func (q *completionQueue) Rung(value uint64) {
 	if count := uint32(doorbellCQEs.Of(value)); count-q.consumed <= q.published-q.consumed {
 		q.consumed = count
 	}
@@ -187,5 +187,3 @@ func (q *completionQueue) void(owner *queuePair, kinds ...uint64) {
 }
 
 func (q *completionQueue) Close() { q.bell.remove() }
-
-func (q *completionQueue) Rung(value uint64) { q.Latch(value, false) }

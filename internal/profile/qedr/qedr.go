@@ -117,6 +117,7 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 		MaxSendWR: l.MaxQPWR, MaxRecvWR: l.MaxQPWR, MaxSRQWR: l.MaxSRQWR, MaxCQEs: l.MaxCQE,
 		SendElements: maxSendElements, RecvElements: maxSGE, SRQMaxSGEs: maxSGE,
 	})
+	env.Device().Fabric().AddPoller(w)
 	return &context{window: w, env: env, qps: map[verbs.QPN]*queuePair{}}, nil
 }
 
@@ -161,4 +162,7 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 	return q, nil
 }
 
-func (x *context) Close() { x.region.Free() }
+func (x *context) Close() {
+	x.env.Device().Fabric().RemovePoller(x.window)
+	x.region.Free()
+}

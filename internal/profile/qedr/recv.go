@@ -15,8 +15,7 @@ type recvQueue struct {
 	env   *profile.Env
 }
 
-// Latch implements nic.Latch.
-func (q *recvQueue) Latch(value uint64, _ bool) {
+func (q *recvQueue) Rung(value uint64) {
 	q.advanceTo(wqeCount(doorbellWQEs.Of(value)))
 	// The provider counts elements, and so lets more requests in than it has wr_ids for.
 	if q.waiting() > int(q.depth)+1 {
@@ -94,5 +93,3 @@ func (q *sharedQueue) Len() int {
 
 func (q *sharedQueue) Reset() {}
 func (q *sharedQueue) Close() {}
-
-func (q *recvQueue) Rung(value uint64) { q.Latch(value, false) }

@@ -59,8 +59,8 @@ func newRig(t testing.TB) *rig {
 	r.window, err = newWindow(arena, true)
 	r.must(err)
 	t.Cleanup(r.window.region.Free)
-	bell := func(kind reset.Kind, latch func(uint64, bool)) *doorbell {
-		d, err := r.window.add(r.table.Add(kind, testQPN, latch))
+	bell := func(kind reset.Kind, rung func(uint64)) *doorbell {
+		d, err := r.window.add(r.table.Add(kind, testQPN, func(value uint64, _ bool) { rung(value) }))
 		r.must(err)
 		t.Cleanup(d.remove)
 		return d
@@ -71,7 +71,7 @@ func newRig(t testing.TB) *rig {
 	q.handle, q.sq.depth, q.rq.depth = testHandle, testDepth, testDepth
 	env := &profile.Env{Warn: func(reason string) { r.warning = reason }}
 	q.rq.env = env
-	q.sq.bell, q.rq.bell = bell(reset.SQ, q.sq.Latch), bell(reset.RQ, q.rq.Latch)
+	q.sq.bell, q.rq.bell = bell(reset.SQ, q.sq.Rung), bell(reset.RQ, q.rq.Rung)
 	q.sq.chain, err = newChain("sq", &r.mem, extent{r.sqAddr, sqLen * 16}, testDepth, maxSendElements)
 	r.must(err)
 	q.rq.chain, err = newChain("rq", &r.mem, extent{r.rqAddr, rqLen * 16}, testDepth, maxSGE)
@@ -81,7 +81,7 @@ func newRig(t testing.TB) *rig {
 	r.must(err)
 	r.cq = cq.New(cq.Config{Ring: &r.ring, Notify: func() { r.events++; r.unread++ }})
 	r.ring = completionQueue{
-		writer: dma.Writer{Ring: entries, Valid: cqeToggle}, bell: bell(reset.CQ, r.ring.Latch),
+		writer: dma.Writer{Ring: entries, Valid: cqeToggle}, bell: bell(reset.CQ, r.ring.Rung),
 		env: env, qps: map[verbs.QPN]*queuePair{testQPN: q},
 		arming: arming{wake: r.cq.Wake, unreadEvents: func() int { return r.unread }},
 	}

@@ -18,8 +18,7 @@ type sendQueue struct {
 	prevSize uint32
 }
 
-// Latch implements nic.Latch.
-func (q *sendQueue) Latch(value uint64, _ bool) { q.advanceTo(wqeCount(doorbellWQEs.Of(value))) }
+func (q *sendQueue) Rung(value uint64) { q.advanceTo(wqeCount(doorbellWQEs.Of(value))) }
 
 func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	if q.waiting() == 0 {
@@ -121,5 +120,3 @@ func parseInline(data []byte, length uint32, wr *verbs.SendWR) error {
 	wr.Data = wr.Data[:length]
 	return nil
 }
-
-func (q *sendQueue) Rung(value uint64) { q.Latch(value, false) }

@@ -111,10 +111,12 @@ type exQueryDeviceReq struct{ CompMask, Reserved uint32 }
 type exQueryDeviceResp struct {
 	Base queryDeviceResp
 	exResp
-	ODP      odpCaps
-	_, _     uint64 // timestamps
-	CapFlags uint64
-	_        [9]uint64 // RSS, raw packets, tag matching, moderation, device memory, XRC
+	ODP                     odpCaps
+	_, _                    uint64 // timestamps
+	CapFlags                uint64
+	_                       [6]uint64 // RSS, raw packets, tag matching
+	MaxCQCount, MaxCQPeriod uint16
+	_                       [5]uint32 // device memory, XRC
 }
 
 type odpCaps struct {
@@ -158,7 +160,7 @@ type queryPortResp struct {
 	CapFlags, MaxMsgSize        uint32
 	BadPKeys, QKeyViolations    uint32
 	GIDTableLen                 uint32
-	PKeyTableLen, _, _          uint16
+	PKeyTableLen, LID, _        uint16
 	State                       uint8
 	MaxMTU, ActiveMTU           verbs.MTU
 	_, MaxVLNum, _, _, _        uint8
@@ -220,8 +222,6 @@ type exCreateCQReq struct {
 	Flags, Reserved uint32
 }
 
-const cqIgnoreOverrun = 1 << 1
-
 type createCQResp struct {
 	Handle handle
 	CQE    uint32
@@ -248,9 +248,13 @@ type reqNotifyCQReq struct {
 }
 
 type modifyCQReq struct {
-	CQ handle
-	_  [3]uint32 // moderation
+	CQ            handle
+	Mask          uint32
+	Count, Period uint16
+	Reserved      uint32
 }
+
+const cqModerate = 1
 
 type destroyCQResp struct{ CompEventsReported, AsyncEventsReported uint32 }
 

@@ -32,7 +32,7 @@ func (c *call) newCQ(req *createCQReq, flags uint32) (resp createCQResp, err err
 	switch {
 	case req.CompVector >= numCompVectors:
 		return resp, verbs.Errorf(unix.EINVAL, "comp_vector %d is not below num_comp_vectors, which is %d", req.CompVector, numCompVectors)
-	case flags&^cqIgnoreOverrun != 0:
+	case flags != 0: // no driver of these can ignore an overrun
 		return resp, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support CQ flags %#x", c.dev.Name(), flags)
 	}
 	q := &completionQueue{comp: source{element: req.UserHandle}, async: source{element: req.UserHandle}}
@@ -40,11 +40,10 @@ func (c *call) newCQ(req *createCQReq, flags uint32) (resp createCQResp, err err
 		return resp, err
 	}
 	q.CQ, err = c.ctx.CreateCQ(nic.CQConfig{
-		Entries:       c.driver.AskedEntries(req.CQE),
-		IgnoreOverrun: flags&cqIgnoreOverrun != 0,
-		Notify:        func() { q.channel.push(&q.comp, 0) },
-		Event:         c.objectEvents(&q.async),
-		Ring: func(core *nic.CQ) (_ cq.Ring, _ uint32, err error) {
+		Entries: c.driver.AskedEntries(req.CQE),
+		Notify:  func() { q.channel.push(&q.comp, 0) },
+		Event:   c.objectEvents(&q.async),
+		Ring: func(core *nic.CQ) (_ nic.CQRing, _ uint32, err error) {
 			spec := profile.CQSpec{
 				CQ: core, Entries: req.CQE, HasChannel: q.channel != nil,
 				UnreadEvents: func() int { return q.channel.unread(&q.comp) },
@@ -70,22 +69,12 @@ func (c *call) channel(fd int) (*eventQueue, error) {
 	return nil, verbs.Errorf(unix.EBADF, "descriptor %d is not a completion channel of this context", fd)
 }
 
-// resize returns the function by which the engine has a ring resized.
-func resize[Ring any](c *call, ring Ring, sent uint32) func() (uint32, error) {
-	return func() (uint32, error) {
-		if r, ok := any(ring).(profile.Resizer); ok {
-			return r.Resize(&c.private, sent)
-		}
-		return 0, verbs.Errorf(unix.EOPNOTSUPP, "%s cannot resize this queue", c.dev.Name())
-	}
-}
-
 func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
 	q, err := lookup[*completionQueue](c, req.CQ)
 	if err != nil {
 		return resizeCQResp{}, err
 	}
-	err = q.Resize(c.driver.AskedEntries(req.CQE), resize(c, q.ring, req.CQE))
+	err = q.Resize(c.driver.AskedEntries(req.CQE), func() (uint32, error) { return q.ring.Resize(&c.private, req.CQE) })
 	return resizeCQResp{CQE: q.Entries()}, err
 }
 
@@ -93,7 +82,12 @@ func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
 // be held back, and the device never holds one.
 func (c *call) modifyCQ(req *modifyCQReq) (none, error) {
 	_, err := lookup[*completionQueue](c, req.CQ)
-	if err == nil && c.card.MaxCQPeriod == 0 {
+	switch {
+	case req.Mask == 0 || req.Reserved != 0:
+		err = verbs.Errorf(unix.EINVAL, "the request sets no attribute, or a reserved field")
+	case req.Mask != cqModerate:
+		err = verbs.Errorf(unix.EOPNOTSUPP, "a CQ has no attributes %#x", req.Mask&^cqModerate)
+	case err == nil && c.card.MaxCQPeriod == 0:
 		err = verbs.Errorf(unix.EOPNOTSUPP, "%s does not moderate completion events", c.dev.Name())
 	}
 	return none{}, err
@@ -104,8 +98,8 @@ func (c *call) reqNotifyCQ(req *reqNotifyCQReq) (none, error) {
 	if err != nil {
 		return none{}, err
 	}
-	if _, own := q.ring.(nic.Latch); own {
-		return none{}, verbs.Errorf(unix.EOPNOTSUPP, "a CQ of %s is armed by its doorbell", c.dev.Name())
+	if !c.card.ArmCommand {
+		return none{}, verbs.Errorf(unix.EOPNOTSUPP, "a CQ of %s is armed by a store to memory", c.dev.Name())
 	}
 	if req.SolicitedOnly != 0 {
 		q.Arm(cq.ArmSolicited)

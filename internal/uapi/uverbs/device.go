@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/profile"
 	"gsiw/internal/uapi/ibdev"
 	"gsiw/verbs"
 )
@@ -52,7 +53,7 @@ func (c *call) deviceAttr() queryDeviceResp {
 		FWVer: c.card.FirmwareVersion, VendorID: c.card.VendorID, VendorPartID: c.card.PartID, HWVer: c.card.HWVersion,
 		CapFlags: uint32(caps), PageSizeCap: c.card.PageSizes, PhysicalPortsCnt: uint8(len(c.dev.Ports())),
 		MaxPD: l.MaxPD, MaxMR: l.MaxMR, MaxMRSize: l.MaxMRSize, MaxAH: l.MaxAH,
-		MaxMW:    l.MaxMW,
+		MaxMW:    bitIf(caps&(profile.CapMemWindow|profile.CapMemWindowType2B) != 0, l.MaxMW),
 		MaxPKeys: c.card.MaxPKeys, LocalCAAckDelay: m.AckDelay,
 		MaxCQ: l.MaxCQ, MaxCQE: l.MaxCQE,
 		MaxQP: l.MaxQP, MaxQPWR: l.MaxQPWR, MaxSGE: l.MaxSGE, MaxSGERd: l.MaxSGERd,
@@ -72,7 +73,11 @@ func (c *call) exQueryDevice(req *exQueryDeviceReq) (exQueryDeviceResp, error) {
 		return exQueryDeviceResp{}, verbs.Errorf(unix.EINVAL, "the query sets comp_mask or a reserved field")
 	}
 	m := c.dev.Model()
-	return exQueryDeviceResp{Base: c.deviceAttr(), exResp: extendedEnd[exQueryDeviceResp](c), ODP: pagingCaps(m), CapFlags: uint64(c.card.Caps(m))}, nil
+	resp := exQueryDeviceResp{Base: c.deviceAttr(), exResp: extendedEnd[exQueryDeviceResp](c), ODP: pagingCaps(m), CapFlags: uint64(c.card.Caps(m))}
+	if resp.MaxCQPeriod = c.card.MaxCQPeriod; resp.MaxCQPeriod > 0 {
+		resp.MaxCQCount = math.MaxUint16
+	}
+	return resp, nil
 }
 
 // pagingCaps offers on-demand paging for every operation that the model has,
@@ -111,7 +116,7 @@ func (c *call) portAttr(n uint64) (queryPortResp, error) {
 	counters := p.Counters()
 	resp := queryPortResp{
 		State: state.Value, PhysState: physical.Value, LinkLayer: linkEthernet,
-		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: c.card.MaxMessage, MaxVLNum: c.card.MaxVLs, GIDTableLen: uint32(p.GIDTableLen()),
+		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: c.card.MaxMessage, MaxVLNum: c.card.MaxVLs, LID: c.card.LID, GIDTableLen: uint32(p.GIDTableLen()),
 		MaxMTU: verbs.MTU4096, ActiveMTU: p.Link().MTU, ActiveWidth: c.card.Width, ActiveSpeed: c.card.Speed,
 		BadPKeys: uint32(counters.BadPKey), QKeyViolations: uint32(counters.QKeyViolations),
 	}

@@ -67,9 +67,6 @@ func (f *File) closeContext() {
 		return
 	}
 	f.streams.clear()
-	if p, ok := f.driver.(nic.Poller); ok {
-		f.dev.Fabric().RemovePoller(p)
-	}
 	f.ctx.Close()
 	// The profile sees a QP close before the queues that it uses.
 	for h, o := range f.objects {
@@ -145,10 +142,12 @@ func destroy[T uobject](c *call, h handle) (T, error) {
 
 // openContext serves get_context in both its forms.
 func (c *call) openContext() error {
+	f, process := c.File, c.private.Process
+	var release profile.Release
+	c.unlocked(func() { release = profile.ReleaseOf(process.PID()) })
 	if c.ctx != nil {
 		return verbs.Errorf(unix.EINVAL, "the descriptor has a context already")
 	}
-	f, process := c.File, c.private.Process
 	ctx, err := f.dev.Open(nic.ContextConfig{
 		PID: process.PID(), Command: process.Name(),
 		Event:  f.deviceEvent,
@@ -160,13 +159,10 @@ func (c *call) openContext() error {
 	warn := func(reason string) {
 		f.dev.Report(nic.Problem{PID: process.PID(), What: f.card.Name + " provider", Reason: reason})
 	}
-	driver, err := f.card.Open(&profile.Env{Context: ctx, Arena: f.arena, Warn: warn}, &c.private)
+	driver, err := f.card.Open(&profile.Env{Context: ctx, Arena: f.arena, Warn: warn, Release: release}, &c.private)
 	if err != nil {
 		ctx.Close()
 		return err
-	}
-	if p, ok := driver.(nic.Poller); ok {
-		f.dev.Fabric().AddPoller(p)
 	}
 	f.ctx, f.driver, c.undo = ctx, driver, f.closeContext
 	return nil

@@ -7,7 +7,6 @@ import (
 
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -18,12 +17,6 @@ type queuePair struct {
 }
 
 func (q *queuePair) close() { q.rings.Close() }
-
-func (q *queuePair) moved(to verbs.QPState, f *verbs.Failure) {
-	if w, ok := q.rings.(profile.StateWatcher); ok {
-		w.Moved(to, f)
-	}
-}
 
 func (c *call) exCreateQP(req *exCreateQPReq) (resp exCreateQPResp, err error) {
 	switch {
@@ -64,8 +57,8 @@ func (c *call) createQP(req *createQPReq) (createQPResp, error) {
 	q.QP, err = pd.CreateQP(nic.QPConfig{
 		Type: req.Type, Cap: c.driver.AskedCap(req.Cap), SignalAll: req.SignalAll != 0,
 		SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ, SRQ: srq.SRQ,
-		Event: c.objectEvents(&q.async), Moved: q.moved,
-		Queues: func(core *nic.QP, granted *verbs.QPCap) (sq qp.SendQueue, rq qp.RecvQueue, err error) {
+		Event: c.objectEvents(&q.async),
+		Queues: func(core *nic.QP, granted *verbs.QPCap) (sq nic.SendRing, rq nic.RecvRing, err error) {
 			spec := profile.QPSpec{QP: core, Cap: req.Cap, SendCQ: sendCQ.ring, RecvCQ: recvCQ.ring, SRQ: srq.ring}
 			if q.rings, err = c.driver.CreateQP(&c.private, &spec); err == nil {
 				*granted = spec.Cap
@@ -133,11 +126,7 @@ func (c *call) modifyQP(req *modifyQPReq) (none, error) {
 		return none{}, verbs.Errorf(unix.EINVAL, "ah_attr.port_num is %d, but the QP is on port %d", attr.Addr.Port, port)
 	}
 	c.streams.clear()
-	apply := func() error { return q.Modify(&attr, mask) }
-	if m, ok := q.rings.(profile.Modifier); ok {
-		return none{}, m.Modify(&c.private, &attr, &mask, apply)
-	}
-	return none{}, apply()
+	return none{}, q.rings.Modify(&c.private, &attr, &mask, func() error { return q.Modify(&attr, mask) })
 }
 
 func (c *call) exModifyQP(req *exModifyQPReq) (exResp, error) {
@@ -165,8 +154,7 @@ func (c *call) postSend() error {
 	if err != nil {
 		return err
 	}
-	r, ok := q.rings.(profile.Ringer)
-	if !ok || req.WRCount != 0 || req.SGECount != 0 {
+	if !c.card.SendCommand || req.WRCount != 0 || req.SGECount != 0 {
 		return verbs.Errorf(unix.EOPNOTSUPP, "%s takes send requests only from the provider's ring", c.dev.Name())
 	}
 	if state := q.State(); state < verbs.StateRTS {
@@ -179,9 +167,9 @@ func (c *call) postSend() error {
 		}
 		return verbs.Errorf(errno, "QP %d is in %v, and cannot take send requests before RTS", q.Num(), state)
 	}
-	q.SQDoorbell().Ring(r.DoorbellValue())
+	q.SQDoorbell().Ring(q.rings.DoorbellValue())
 	if q.Streaming() {
-		c.streams.add(req.QP, q, r)
+		c.streams.add(req.QP, q)
 	}
 	return nil
 }

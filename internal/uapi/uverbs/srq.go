@@ -5,7 +5,6 @@ import (
 
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -26,7 +25,7 @@ func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
 	s.SRQ, err = pd.CreateSRQ(nic.SRQConfig{
 		SRQAttr: c.driver.AskedSRQ(nic.SRQAttr(req.srqAttr)),
 		Event:   c.objectEvents(&s.async),
-		Queue: func(core *nic.SRQ, granted *nic.SRQAttr) (_ qp.SharedQueue, err error) {
+		Queue: func(core *nic.SRQ, granted *nic.SRQAttr) (_ nic.RecvRing, err error) {
 			spec := profile.SRQSpec{SRQ: core, SRQAttr: nic.SRQAttr(req.srqAttr)}
 			s.ring, err = c.driver.CreateSRQ(&c.private, &spec)
 			*granted = spec.SRQAttr
@@ -56,7 +55,7 @@ func (c *call) modifySRQ(req *modifySRQReq) (none, error) {
 		if req.Mask&srqLimit != 0 && req.Limit > req.MaxWR {
 			return none{}, verbs.Errorf(unix.EINVAL, "srq_limit %d is above max_wr %d", req.Limit, req.MaxWR)
 		}
-		err = s.Resize(req.MaxWR, resize(c, s.ring, req.MaxWR))
+		err = s.Resize(req.MaxWR, func() (uint32, error) { return s.ring.Resize(&c.private, req.MaxWR) })
 	}
 	if err == nil && req.Mask&srqLimit != 0 {
 		err = s.SetLimit(req.Limit)

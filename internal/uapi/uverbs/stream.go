@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"gsiw/internal/nic"
-	"gsiw/internal/profile"
 )
 
 // streams are the QPs of a file whose doorbells do not wait for the engine: see
@@ -17,16 +16,15 @@ type streams struct {
 
 type stream struct {
 	qp      *queuePair
-	ringer  profile.Ringer
 	deliver func()
 	posted  bool // deliver is in the fabric's inbox
 }
 
-func (s *stream) ring() { s.qp.SQDoorbell().Ring(s.ringer.DoorbellValue()) }
+func (s *stream) ring() { s.qp.SQDoorbell().Ring(s.qp.rings.DoorbellValue()) }
 
 // add is called under the fabric's lock.
-func (set *streams) add(h handle, q *queuePair, r profile.Ringer) {
-	s := &stream{qp: q, ringer: r}
+func (set *streams) add(h handle, q *queuePair) {
+	s := &stream{qp: q}
 	s.deliver = func() {
 		set.mu.Lock()
 		defer set.mu.Unlock()

@@ -77,7 +77,7 @@ func commandCases(k kit) map[string]errnoCase {
 		"requests by command":   {encode[postSendResp](cmdPostSend, responseAddr, postSendReq{QP: k.qp, WRCount: 1}), unix.EOPNOTSUPP},
 
 		"extended":                {encodeExtended(cmdQueryDevice, ex, queryWords, [2]uint64{}), 0},
-		"moderation":              {encodeExtended(cmdModifyCQ, exHeader{}, 0, modifyCQReq{CQ: k.cq}), unix.EOPNOTSUPP},
+		"moderation":              {encodeExtended(cmdModifyCQ, exHeader{}, 0, modifyCQReq{CQ: k.cq, Mask: cqModerate}), unix.EOPNOTSUPP},
 		"extended, unknown field": {encodeExtended(cmdQueryDevice, ex, queryWords, [2]uint64{0, 1}), unix.EOPNOTSUPP},
 		"extended, comp_mask":     {encodeExtended(cmdQueryDevice, ex, queryWords, uint64(1)), unix.EINVAL},
 		"extended, no request":    {encodeExtended(cmdQueryDevice, ex, queryWords, none{}), unix.ENOSPC},

@@ -138,16 +138,11 @@ CASE(overrun, "")
 	EQUAL(state_of(&a), IBV_QPS_ERR);
 }
 
-CASE(overrun_ignored, "extended_cq ignore_overrun")
+CASE(overrun_cannot_be_ignored, "extended_cq")
 {
-	opt.extended_cq = true;
-	opt.cq_flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-	overfill();
-	post_recv(&b, 2, 8);
-	post_send(1, 8);
-	EXPECT(&b, 2, SUCCESS);
-	EQUAL(state_of(&a), IBV_QPS_RTS);
-	CHECK(!readable(ctx->async_fd));
+	struct ibv_cq_init_attr_ex attr = {.cqe = 8, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN};
+
+	REFUSED(ibv_create_cq_ex(ctx, &attr), EOPNOTSUPP);
 }
 
 /* The loop of the manual. Before rdma-core 55 it takes the rxe provider one entry too far. */

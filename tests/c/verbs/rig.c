@@ -87,12 +87,10 @@ void forget(void *object)
 
 static void make_buffer(struct end *e)
 {
-	int access = IBV_ACCESS_LOCAL_WRITE | REMOTE_RW;
+	int access = IBV_ACCESS_LOCAL_WRITE | REMOTE_RW | IBV_ACCESS_MW_BIND;
 
 	if (device.atomic_cap != IBV_ATOMIC_NONE)
 		access |= IBV_ACCESS_REMOTE_ATOMIC;
-	if (device.max_mw)
-		access |= IBV_ACCESS_MW_BIND;
 	e->buf = mmap(NULL, BUF_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(e->buf != MAP_FAILED);
 	for (int i = 0; e == &a && i < BUF_SIZE; i++)
@@ -104,7 +102,6 @@ static void make_cq(struct end *e)
 {
 	struct ibv_cq_init_attr_ex attr = {
 		.cqe = opt.cqe, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN,
-		.comp_mask = opt.cq_flags ? IBV_CQ_INIT_ATTR_MASK_FLAGS : 0, .flags = opt.cq_flags,
 	};
 
 	CHECK(attr.channel = e->channel = ibv_create_comp_channel(ctx));

@@ -56,7 +56,6 @@ extern struct options {
 	enum ibv_qp_type type;
 	int depth, cqe, sge, max_inline;
 	uint64_t send_ops; /* for the ibv_wr_* interface */
-	uint32_t cq_flags;
 	int qp_access, timeout, retry_count, rnr_retry, min_rnr_timer;
 } opt;
 

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gsiw/cq"
 	"gsiw/internal/arena"
 	"gsiw/internal/fault"
 	"gsiw/internal/local"
@@ -19,7 +18,6 @@ import (
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
 	"gsiw/mr"
-	"gsiw/qp"
 	"gsiw/verbs"
 )
 
@@ -86,7 +84,6 @@ func New(t testing.TB, card *profile.Card, request []byte, slots uint32) *Rig {
 	r.Driver, err = card.Open(env, r.Call(request))
 	r.Must(err)
 	t.Cleanup(r.Driver.Close)
-	r.Fabric.AddPoller(r.Driver.(nic.Poller))
 	offset := int64(binary.LittleEndian.Uint64(r.Response[24:]))
 	r.Doorbells, err = unix.Mmap(env.Arena.FD(), offset, pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	r.Must(err)
@@ -111,7 +108,7 @@ func (r *Rig) newCQ(ctx *nic.Context, slots uint32) {
 	r.cq, err = ctx.CreateCQ(nic.CQConfig{
 		Entries: r.Driver.AskedEntries(slots), Event: r.event,
 		Notify: func() { r.Notified++; r.Unread++ },
-		Ring: func(core *nic.CQ) (_ cq.Ring, _ uint32, err error) {
+		Ring: func(core *nic.CQ) (_ nic.CQRing, _ uint32, err error) {
 			spec := profile.CQSpec{CQ: core, Entries: slots, UnreadEvents: func() int { return r.Unread }}
 			r.CQ, err = r.Driver.CreateCQ(r.Call(Words(r.CQAddr, r.Shadow)), &spec)
 			return r.CQ, spec.Entries, err
@@ -183,7 +180,7 @@ func (r *Rig) NewQP(sent verbs.QPCap) *QP {
 	var err error
 	q.QP, err = r.pd.CreateQP(nic.QPConfig{
 		Type: verbs.RC, Cap: r.Driver.AskedCap(sent), SendCQ: r.cq, RecvCQ: r.cq, Event: r.event,
-		Queues: func(core *nic.QP, _ *verbs.QPCap) (sq qp.SendQueue, rq qp.RecvQueue, err error) {
+		Queues: func(core *nic.QP, _ *verbs.QPCap) (sq nic.SendRing, rq nic.RecvRing, err error) {
 			spec := profile.QPSpec{QP: core, Cap: sent, SendCQ: r.CQ, RecvCQ: r.CQ}
 			if q.Rings, err = r.Driver.CreateQP(r.Call(Words(q.Addr, Handle)), &spec); err == nil {
 				sq, rq = q.Rings.Queues()
