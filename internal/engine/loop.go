@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// With pollers the loop naps for a share of the time that it has been idle.
+const (
+	minNap   = 40 * time.Microsecond // with less, the loop uses up its share of a core and must wait for a tick
+	maxNap   = 50 * time.Millisecond // a wake-up with cold caches can cost 300 µs
+	napShare = 32
+
+	never = time.Duration(math.MaxInt64)
+)
+
+// loop is the goroutine that runs timers and pollers, and the work that the
+// other holders of the lock leave over. It sleeps in the kernel, as Go's own
+// timers are too coarse for naps. Its fields are under the engine's lock.
+type loop struct {
+	e        *Engine
+	wakeFD   int
+	sleepEnd time.Duration // 0 while it is awake, or has been woken
+	active   time.Duration // when there was last any work
+	stopped  bool
+	done     chan struct{}
+}
+
+func newLoop(e *Engine) (*loop, error) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("make the engine's eventfd: %w", err)
+	}
+	return &loop{e: e, wakeFD: fd, done: make(chan struct{})}, nil
+}
+
+func (l *loop) run() {
+	defer close(l.done)
+	runtime.LockOSThread() // for the timer slack, which ends with the thread
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
+	e := l.e
+	for {
+		e.enter()
+		if l.stopped {
+			e.mu.Unlock()
+			return
+		}
+		l.sleepEnd = 0
+		found := e.Poll()
+		e.run()
+		e.tick()
+		end := l.nextWake()
+		if found {
+			end = e.now // a program on another core may have answered already
+		}
+		if end <= e.now && e.waiting.Load() > 0 {
+			end = never // the waiter goes first, and wakes us if work is left
+		}
+		l.sleepEnd = end
+		nap := end - e.now
+		e.mu.Unlock()
+		if nap > 0 {
+			l.sleep(nap)
+		}
+	}
+}
+
+func (l *loop) nextWake() time.Duration {
+	e := l.e
+	if e.busy() {
+		return e.now
+	}
+	end := never
+	if when, ok := e.timers.next(); ok {
+		end = when
+	}
+	if len(e.pollers) > 0 {
+		end = min(end, e.now+min(max((e.now-l.active)/napShare, minNap), maxNap))
+	}
+	return end
+}
+
+// review wakes the loop if it would now sleep too long.
+func (l *loop) review() {
+	if l.sleepEnd > 0 && l.nextWake() < l.sleepEnd-minNap {
+		l.wake()
+	}
+}
+
+func (l *loop) wake() {
+	l.sleepEnd = 0
+	l.signal()
+}
+
+// signal ends the loop's present or next sleep. It needs no lock.
+func (l *loop) signal() {
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(l.wakeFD, one[:]) // fails only if a wake-up is pending
+}
+
+func (l *loop) sleep(d time.Duration) {
+	timeout := unix.NsecToTimespec(int64(d))
+	fds := [1]unix.PollFd{{Fd: int32(l.wakeFD), Events: unix.POLLIN}}
+	if n, _ := unix.Ppoll(fds[:], &timeout, nil); n > 0 {
+		var count [8]byte
+		_, _ = unix.Read(l.wakeFD, count[:])
+	}
+}
+
+func (l *loop) stop() {
+	l.e.mu.Lock()
+	first := !l.stopped
+	if l.stopped = true; first {
+		l.wake()
+	}
+	l.e.mu.Unlock()
+	<-l.done
+	if first {
+		_ = unix.Close(l.wakeFD)
+	}
+}
