@@ -106,7 +106,7 @@ func (b *Batch) Stream() []byte {
 // frameRoom reports whether any one FPDU fits, and a Terminate after it.
 func (b *Batch) frameRoom() bool {
 	const headers = 512
-	return len(b.Frames) < batchPackets && len(b.arena)+segmentSize+headers <= batchBytes
+	return len(b.Frames) < batchPackets && len(b.arena)+maxSegment+headers <= batchBytes
 }
 
 // frame adds an FPDU, and returns it with the hole for its n bytes of payload.

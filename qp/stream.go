@@ -7,8 +7,21 @@ import (
 	"gsiw/wire/iwarp"
 )
 
-// segmentSize is the most payload in one FPDU.
-const segmentSize = 32 << 10
+// maxSegment is the most payload in one FPDU, whatever TCP's segments could hold.
+const maxSegment = 32 << 10
+
+// mssHost is a Host that knows the size of its connection's TCP segments.
+type mssHost interface{ MSS() int }
+
+// maxPayload returns how much an FPDU may carry and still fit in one TCP segment
+// (RFC 5044, 4.5).
+func maxPayload(h Host) int {
+	const least = 128 // MULPDU is never less
+	if h, ok := h.(mssHost); ok {
+		return min(max(h.MSS()&^3-iwarp.Send.FPDULen(0), least), maxSegment)
+	}
+	return maxSegment
+}
 
 // StreamParams is what the MPA handshake agreed.
 type StreamParams struct {
@@ -21,6 +34,7 @@ type StreamParams struct {
 // stream is the state of an iWARP QP that is connected.
 type stream struct {
 	StreamParams
+	maxPayload        int
 	sendRTR, awaitRTR bool
 	readingRTR        bool // our ready-to-receive read is unanswered
 
@@ -50,7 +64,10 @@ func (q *QP) Connect(p StreamParams) error {
 	if q.attr.State > verbs.StateRTR {
 		return invalid("a QP in %v cannot be connected", q.attr.State)
 	}
-	q.stream = &stream{StreamParams: p, sendRTR: p.RTR != 0 && p.Initiator, awaitRTR: p.RTR != 0 && !p.Initiator}
+	q.stream = &stream{
+		StreamParams: p, maxPayload: maxPayload(q.cfg.Host),
+		sendRTR: p.RTR != 0 && p.Initiator, awaitRTR: p.RTR != 0 && !p.Initiator,
+	}
 	q.attr.MaxRdAtomic, q.attr.MaxDestRdAtomic = uint8(min(p.ORD, math.MaxUint8)), uint8(min(p.IRD, math.MaxUint8))
 	q.enter(verbs.StateRTS)
 	return nil

@@ -66,7 +66,7 @@ func (q *QP) frameAnswers() (more bool) {
 	sent := 0
 	for refused == nil && sent < len(s.answers) && b.frameRoom() {
 		a := &s.answers[sent]
-		at = seq((a.addr - a.request.TO) / segmentSize)
+		at = seq((a.addr - a.request.TO) / uint64(s.maxPayload))
 		b.mark(sent, at)
 		if refused = q.frameAnswer(a); refused == nil && a.length == 0 {
 			sent++
@@ -77,17 +77,17 @@ func (q *QP) frameAnswers() (more bool) {
 	}
 	b.cutFrames(len(b.Frames))
 	if refused != nil {
-		q.terminateFor(refused, s.answers[sent].remainder(at))
+		q.terminateFor(refused, s.answers[sent].remainder(uint64(at)*uint64(s.maxPayload)))
 		return false
 	}
 	s.answers = s.answers[:copy(s.answers, s.answers[sent:])]
 	return len(s.answers) > 0
 }
 
-// remainder returns what is left of a read request once n segments have
-// answered it, which is what a Terminate quotes (RFC 5040, 4.8).
-func (a *streamAnswer) remainder(n seq) *iwarp.Segment {
-	r, done := a.request, uint64(n)*segmentSize
+// remainder returns what is left of a read request once done bytes have
+// been sent, which is what a Terminate quotes (RFC 5040, 4.8).
+func (a *streamAnswer) remainder(done uint64) *iwarp.Segment {
+	r := a.request
 	r.TO, r.SinkTO, r.ReadSize = r.TO+done, r.SinkTO+done, r.ReadSize-uint32(done)
 	return &r
 }
@@ -98,7 +98,7 @@ func (q *QP) frameAnswer(a *streamAnswer) *refusal {
 		b.frame(q.stream.number(&iwarp.Segment{Opcode: iwarp.AtomicResponse, Last: true, RequestID: r.RequestID, Original: a.original}), 0)
 		return nil
 	}
-	n := min(a.length, segmentSize)
+	n := min(a.length, q.stream.maxPayload)
 	_, hole := b.frame(&iwarp.Segment{Opcode: iwarp.ReadResponse, Last: n == a.length, STag: r.SinkSTag, TO: r.SinkTO + a.addr - r.TO}, n)
 	if refused := q.readForPeer(&a.response, hole); refused != nil {
 		b.cutFrames(len(b.Frames) - 1)
@@ -180,7 +180,7 @@ func (q *QP) frameRequest(w *wqe) bool {
 func (q *QP) requestSegment(w *wqe) (iwarp.Segment, int) {
 	seg := iwarp.Segment{Last: true, STag: w.RKey, TO: w.RemoteAddr}
 	solicited := w.Flags&verbs.Solicited != 0
-	n := min(w.length-w.sent, segmentSize)
+	n := min(w.length-w.sent, q.stream.maxPayload)
 	switch {
 	case w.immediateDue: // RFC 7306, 6: a message of its own follows the write
 		seg.Opcode, seg.Imm = pick(solicited, iwarp.ImmediateSE, iwarp.Immediate), uint64(w.Imm)<<immShift
