@@ -144,7 +144,7 @@ func (c *connection) ready() error {
 func (c *connection) Request(*cm.ID, cm.Event) bool { return false }
 
 func (c *connection) Event(e cm.Event) {
-	c.qp.dev.fabric.Defer(func() {
+	c.qp.dev.rack.Defer(func() {
 		if c.qp.conn == c {
 			c.handle(e)
 		}
@@ -226,7 +226,7 @@ func (d *Device) Listen(port uint16) (*Listener, error) {
 type listenerEvents struct{ *Listener }
 
 // Event can only be the removal of the device.
-func (l listenerEvents) Event(cm.Event) { l.dev.fabric.Defer(l.close) }
+func (l listenerEvents) Event(cm.Event) { l.dev.rack.Defer(l.close) }
 
 func (l listenerEvents) Request(id *cm.ID, e cm.Event) bool {
 	route, _ := id.Route() // a new id has its device

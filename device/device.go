@@ -6,17 +6,19 @@
 package device
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"syscall"
 
 	"gsiw/internal/cm"
-	"gsiw/internal/fault"
+	"gsiw/internal/engine"
+	"gsiw/internal/host"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
 
@@ -28,7 +30,7 @@ type Config struct {
 	Transport verbs.Transport
 	Addr      netip.Addr
 	// Listen puts the device on the network at Addr, which the machine must
-	// have. Without it the device opens no socket, and reaches only itself.
+	// have. Without it the device opens no socket, and reaches only those on its switch.
 	Listen bool
 	MTU    verbs.MTU // MTU1024 if zero, which fits Ethernet
 	Seed   uint64    // of random faults
@@ -36,32 +38,30 @@ type Config struct {
 
 // Device is one NIC with one port and one protection domain.
 type Device struct {
-	fabric *nic.Fabric
-	nic    *nic.Device
-	ctx    *nic.Context
-	pd     *nic.PD
-	cm     *cm.Manager
-	addr   netip.Addr
-	mtu    verbs.MTU
-	closed chan struct{}
+	sw         *Switch
+	ownsSwitch bool
+	rack       *rack.Rack
+	host       *host.Host
+	nic        *nic.Device
+	ctx        *nic.Context
+	pd         *nic.PD
+	cm         *cm.Manager
+	addr       netip.Addr
+	mtu        verbs.MTU
+	closed     chan struct{}
 }
 
-// Open makes a device.
+// Open makes a device, on a switch of its own.
 func Open(cfg Config) (*Device, error) {
-	fabric, err := nic.New(nic.Options{Seed: cfg.Seed})
+	sw, err := NewSwitch()
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{
-		fabric: fabric,
-		addr:   cmp.Or(cfg.Addr, netip.AddrFrom4([4]byte{127, 0, 0, 1})),
-		mtu:    cmp.Or(cfg.MTU, verbs.MTU1024),
-		closed: make(chan struct{}),
+	d, err := sw.Open(cfg)
+	if err != nil {
+		return nil, errors.Join(err, sw.Close())
 	}
-	if err := d.do(nil, func() error { return d.start(cfg) }); err != nil {
-		fabric.Close()
-		return nil, err
-	}
+	d.ownsSwitch = true
 	return d, nil
 }
 
@@ -73,9 +73,16 @@ func (d *Device) start(cfg Config) (err error) {
 	if cfg.Listen {
 		port.Listen = d.addr
 	}
+	if d.sw.closed {
+		return ErrClosed
+	} else if d.sw.net.Has(d.addr) {
+		return verbs.Errorf(syscall.EADDRINUSE, "device: the switch has a device at %v already", d.addr)
+	}
+	d.rack = rack.New(d.sw.net, cfg.Seed)
+	d.host = host.New(d.rack.Fabric)
 	const name = "gsiw0"
 	addr := d.addr.As16()
-	d.nic, err = d.fabric.AddDevice(nic.Config{
+	d.nic, err = d.host.AddDevice(nic.Config{
 		Name: name, GUID: guid(addr), Model: nic.FullModel(cfg.Transport), Ports: []nic.PortConfig{port},
 	})
 	if err != nil {
@@ -84,7 +91,8 @@ func (d *Device) start(cfg Config) (err error) {
 	if d.ctx, err = d.nic.Open(nic.ContextConfig{PID: os.Getpid()}); err != nil {
 		return err
 	}
-	d.cm = cm.New(d.fabric, rand.Uint64())
+	d.cm = cm.New(d.host, rand.Uint64())
+	d.sw.devices[d] = struct{}{}
 	d.pd, err = d.ctx.AllocPD()
 	return err
 }
@@ -94,19 +102,19 @@ func guid(addr [16]byte) uint64 {
 	return 2<<56 | binary.BigEndian.Uint64(addr[8:])&(1<<56-1)
 }
 
-// do calls fn under the lock, unless the device or an object has been closed.
+// do calls fn inside the engine, unless the device or an object has been closed.
 func (d *Device) do(objectClosed *bool, fn func() error) error {
-	d.fabric.Lock()
-	defer d.fabric.Unlock()
-	select {
-	case <-d.closed:
-		return ErrClosed
-	default:
-	}
-	if objectClosed != nil && *objectClosed {
-		return ErrClosed
-	}
-	return fn()
+	return engine.Get(d.sw.net.Engine(), func() error {
+		select {
+		case <-d.closed:
+			return ErrClosed
+		default:
+		}
+		if objectClosed != nil && *objectClosed {
+			return ErrClosed
+		}
+		return fn()
+	})
 }
 
 // destroy closes an object, unless it is busy.
@@ -124,12 +132,8 @@ func (d *Device) Addr() netip.Addr { return d.addr }
 // Inject puts a fault rule in force, such as "drop,prob=1%". After a reset or a
 // removal the objects of the device only flush and close: open another.
 func (d *Device) Inject(rule string) error {
-	r, err := fault.Parse(rule)
-	if err != nil {
-		return err
-	}
 	return d.do(nil, func() error {
-		_, err := d.fabric.Inject(r)
+		_, err := d.rack.Injector.Add(rule)
 		return err
 	})
 }
@@ -140,10 +144,17 @@ func (d *Device) Close() error {
 		d.cm.Close()
 		d.ctx.Close()
 		close(d.closed)
+		delete(d.sw.devices, d)
 		return nil
 	})
-	d.fabric.Close()
-	return err
+	if err != nil {
+		return err
+	}
+	d.rack.Do(d.host.Unplug) // after the connection manager's last messages have left
+	if d.ownsSwitch {
+		return d.sw.Close()
+	}
+	return nil
 }
 
 // Region is registered memory. In requests, local or remote, an address in it

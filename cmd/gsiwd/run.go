@@ -13,6 +13,7 @@ import (
 	"gsiw/internal/daemon"
 	"gsiw/internal/doctor"
 	"gsiw/internal/intercept"
+	"gsiw/internal/observe"
 )
 
 // problemsShown is how many reasons a failed run gives without --verbose.
@@ -144,17 +145,20 @@ func withFailure(status intercept.Status, err error) intercept.Status {
 	return status
 }
 
-func sayProblems(problems []daemon.Problem) {
-	for _, p := range problems[:min(len(problems), problemsShown)] {
-		say("%v", p)
+// sayProblems gives the last reasons: the first are mostly those of libraries that probe.
+func sayProblems(problems []observe.Problem) {
+	problems = observe.Alike(problems)
+	if earlier := len(problems) - problemsShown; earlier > 0 {
+		say("after %d other problems, which -v shows:", earlier)
+		problems = problems[earlier:]
 	}
-	if more := len(problems) - problemsShown; more > 0 {
-		say("and %d more, which -v shows", more)
+	for _, p := range problems {
+		say("%v", p)
 	}
 }
 
 // sayRepeats gives the counts of problems that the log has shown only once.
-func sayRepeats(problems []daemon.Problem) {
+func sayRepeats(problems []observe.Problem) {
 	for _, p := range problems {
 		if p.Count > 1 {
 			say("%v", p)

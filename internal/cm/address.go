@@ -57,8 +57,8 @@ func (r *Route) scoped(a netip.AddrPort) netip.AddrPort {
 }
 
 // unreachable returns the event for a destination that is sure never to answer.
-func (r *Route) unreachable() (Event, bool) {
-	if _, here := r.Port.Destination(r.DGID.Addr()); here || r.Port.Listen().IsValid() {
+func (m *Manager) unreachable(r *Route) (Event, bool) {
+	if to, _ := m.host.Destination(r.Port, r.DGID.Addr()); to != nil || r.Port.Listen().IsValid() {
 		return Event{}, false
 	}
 	return failure(Unreachable, syscall.ETIMEDOUT, "no device here of its kind has %v, and %s is private: give it listen= to reach others",
@@ -70,32 +70,20 @@ func isIWARP(dev *nic.Device) bool { return dev.Model().Transport == verbs.IWARP
 // selectDevice gives r the device that its source address selects.
 func (m *Manager) selectDevice(r *Route) error {
 	addr := plain(r.Src.Addr())
-	e, ok := m.fabric.Select(addr)
+	e, ok := m.host.Select(addr)
 	switch {
-	case !ok && !m.isOurs(addr) && r.Src.Addr().Zone() == "":
+	case !ok && !m.host.Has(addr) && r.Src.Addr().Zone() == "":
 		return verbs.Errorf(syscall.EADDRNOTAVAIL, "no interface of this machine has the address %v", addr)
 	case r.Space == mad.SpaceIPoIB:
 		return verbs.Errorf(syscall.EINVAL, noIPoIB)
 	case !ok:
 		return verbs.Errorf(syscall.ENODEV, "no registered device has the address %v", addr)
 	}
-	r.place(e.Port, verbs.GIDOf(e.Addr()))
+	r.place(e.Port, verbs.GIDOf(e.Addr))
 	return nil
 }
 
 const noIPoIB = "RDMA_PS_IPOIB needs InfiniBand: use RDMA_PS_UDP"
-
-// isOurs reports whether this machine has addr, or a device has, even one that is down.
-func (m *Manager) isOurs(addr netip.Addr) bool {
-	for _, dev := range m.fabric.Devices() {
-		for _, port := range dev.Ports() {
-			if slices.Contains(port.Link().Addrs, addr) {
-				return true
-			}
-		}
-	}
-	return m.fabric.IsLocal(addr)
-}
 
 // resolveDst finds the GID of r's destination and, unless r has one, a device that
 // reaches it. It returns the AddrResolved or AddrError event.
@@ -106,19 +94,19 @@ func (m *Manager) resolveDst(r *Route) Event {
 		if r.Space == mad.SpaceIPoIB {
 			return failure(AddrError, syscall.EINVAL, noIPoIB)
 		}
-		e, ok := m.fabric.Source(dst)
+		e, ok := m.host.Source(dst)
 		if !ok { // only a connection will show that nobody is there
-			e, ok = m.fabric.Select(unspecified(plain(dst)).Addr())
+			e, ok = m.host.Select(unspecified(plain(dst)).Addr())
 		}
 		if !ok {
 			return failure(AddrError, syscall.ENODEV, "no registered device reaches %v", dst)
 		}
-		r.place(e.Port, verbs.GIDOf(e.Addr()))
+		r.place(e.Port, verbs.GIDOf(e.Addr))
 	}
 	src := r.SGID.Addr()
 	r.DGID = verbs.GIDOf(dst)
-	if to, here := r.Port.Destination(dst); here {
-		if r.DGID = verbs.GIDOf(to.Addr()); to.Port == r.Port {
+	if to, addr := m.host.Destination(r.Port, dst); to != nil {
+		if r.DGID = verbs.GIDOf(addr); to == r.Port.Net() {
 			src = dst
 		}
 	}

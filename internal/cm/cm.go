@@ -2,7 +2,7 @@
 // MADs on RoCE, and with the MPA handshake on iWARP.
 //
 // It owns no goroutine, socket or clock. Everything here, callbacks included,
-// runs with the fabric locked.
+// runs inside the engine.
 package cm
 
 import (
@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"syscall"
 
+	"gsiw/internal/host"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
@@ -22,9 +23,9 @@ const (
 	maxConns = 1 << 18 // on RoCE, with those in time-wait
 )
 
-// Manager is the connection manager of a fabric's devices.
+// Manager is the connection manager of a host's devices.
 type Manager struct {
-	fabric *nic.Fabric
+	host   *host.Host
 	random *rand.Rand
 
 	ids      list.List // of *ID, oldest first
@@ -39,12 +40,12 @@ type Manager struct {
 	streamPorts map[streamKey]*streamPort
 }
 
-// New returns the manager of f, which can have only one. The seed chooses
+// New returns the manager of h, which can have only one. The seed chooses
 // ports, PSNs and communication IDs. On a network it should differ from run to
 // run, or a peer may take a new request for the repeat of an old one.
-func New(f *nic.Fabric, seed uint64) *Manager {
+func New(h *host.Host, seed uint64) *Manager {
 	m := &Manager{
-		fabric:      f,
+		host:        h,
 		random:      rand.New(rand.NewPCG(seed, 0)),
 		ports:       map[portKey][]*ID{},
 		conns:       map[mad.CommID]*roceConn{},
@@ -53,10 +54,10 @@ func New(f *nic.Fabric, seed uint64) *Manager {
 		streamPorts: map[streamKey]*streamPort{},
 	}
 	m.lastPort = uint16(m.random.IntN(numEphemeral))
-	for _, dev := range f.Devices() {
+	for _, dev := range h.Devices() {
 		dev.OnMAD(m.receiveMAD)
 	}
-	f.Watch(m.deviceChanged)
+	h.Watch(m.deviceChanged)
 	return m
 }
 

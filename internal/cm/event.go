@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
 
@@ -87,7 +88,22 @@ func failure(t EventType, errno syscall.Errno, format string, args ...any) Event
 	return Event{Type: t, Status: -int32(errno), Reason: fmt.Sprintf(format, args...)}
 }
 
-// Handler receives the events of an id. It is called with the fabric locked,
+// Raised is the nic.Event of an Event that is queued for a program. Err is nil unless
+// that reports a failure.
+type Raised struct {
+	nic.Origin
+	Type EventType
+	Err  error
+}
+
+// Leaked is the nic.Event of a program that has closed a channel which still has ids.
+type Leaked struct {
+	nic.Origin
+	Command string
+	IDs     int
+}
+
+// Handler receives the events of an id. It is called inside the engine,
 // perhaps from within a method of the id, so it should only take note.
 type Handler interface {
 	Event(Event)

@@ -110,13 +110,13 @@ func (id *ID) qp() *nic.QP {
 func (id *ID) raise(e Event) {
 	switch e.Type {
 	case AddrError:
-		id.m.fabric.Refused(id.Call(fault.VerbResolveAddr), e.Err())
+		id.m.host.Refused(id.Call(fault.VerbResolveAddr), e.Err())
 	case ConnectError, Unreachable, Rejected:
 		verb := fault.VerbConnect
 		if id.passive {
 			verb = fault.VerbAccept
 		}
-		id.m.fabric.Refused(id.Call(verb), e.Err())
+		id.m.host.Refused(id.Call(verb), e.Err())
 	}
 	if id.handler != nil {
 		id.handler.Event(e)

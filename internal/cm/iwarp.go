@@ -8,8 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"gsiw/internal/fault"
+	"gsiw/internal/engine"
 	"gsiw/internal/mad"
+	"gsiw/internal/network"
 	"gsiw/internal/nic"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -36,9 +37,9 @@ const (
 // iwarpConn does the MPA handshake on a stream, then hands it to a queue pair.
 type iwarpConn struct {
 	id     *ID // nil until the request has come, and once abandoned
-	stream *nic.Stream
+	stream *network.Stream
 	stage  stage
-	timer  *nic.Timer
+	timer  *engine.Timer
 	inbox  []byte      // the peer's frame so far
 	frame  iwarp.Frame // and once it is whole
 
@@ -79,25 +80,25 @@ func (id *ID) connectIWARP(p Params) error {
 	if err != nil {
 		return err
 	}
-	if r := &id.route; r.Device.Model().Handshake.ConnectBlocks {
-		// Nothing here may wait for TCP, so a refusal from elsewhere is an event.
-		if to, here := r.Port.Destination(r.Dst.Addr()); here && !id.m.takesTCP(to.Port.Device(), r.Dst) {
-			return verbs.Errorf(syscall.ECONNREFUSED, "nothing listens on %v", r.Dst)
-		}
+	r := &id.route
+	to, _ := id.m.host.Destination(r.Port, r.Dst.Addr())
+	// Nothing here may wait for TCP, so a refusal from elsewhere is an event.
+	if r.Device.Model().Handshake.ConnectBlocks && to != nil && to.Refuses(r.Dst) {
+		return verbs.Errorf(syscall.ECONNREFUSED, "nothing listens on %v", r.Dst)
 	}
 	p.Private = slices.Clone(p.Private)
 	c := &iwarpConn{id: id, stage: awaitingReply, qp: q, asked: p}
-	c.timer = id.m.fabric.NewTimer(func() {
+	c.timer = id.m.host.NewTimer(func() {
 		c.fail(failure(Unreachable, syscall.ETIMEDOUT, "%v sent no MPA reply in %v", id.route.Dst, replyTimeout))
 	})
 	c.timer.Set(replyTimeout)
-	c.stream, id.conn = id.route.Port.Dial(id.route.Src, id.route.Dst, c), c
+	c.stream, id.conn = r.Port.Net().Dial(to, r.Src, r.Dst, c), c
 	return nil
 }
 
 func (c *iwarpConn) driver() nic.Handshake { return c.id.route.Device.Model().Handshake }
 
-func (c *iwarpConn) write(f iwarp.Frame, op fault.Op) { c.stream.Write(f.Append(nil), op) }
+func (c *iwarpConn) write(f iwarp.Frame) { c.stream.Write(f.Append(nil)) }
 
 func (c *iwarpConn) enter(s stage) {
 	c.stage, c.inbox = s, nil
@@ -126,7 +127,7 @@ func (c *iwarpConn) fail(e Event) {
 // terminate fails a connection that the peer has accepted, and tells it why (RFC 6581, 9.3).
 func (c *iwarpConn) terminate(cause iwarp.Cause, e Event) {
 	seg := iwarp.NewTerminate(cause, nil)
-	c.stream.Write(seg.Append(nil, true), fault.OpTerminate)
+	c.stream.Write(seg.Append(nil, true))
 	c.fail(e)
 }
 
@@ -137,7 +138,7 @@ func (c *iwarpConn) Connected() {
 			c.id.releasePort() // TCP chose another
 			r.Src = r.scoped(c.stream.Local())
 		}
-		c.write(mpaRequest(c.asked), fault.OpCMReq)
+		c.write(mpaRequest(c.asked))
 	}
 }
 
@@ -230,7 +231,7 @@ func (c *iwarpConn) Closed(err error) {
 }
 
 func (c *iwarpConn) noReply(err error) Event {
-	if e, ok := c.id.route.unreachable(); ok {
+	if e, ok := c.id.m.unreachable(&c.id.route); ok {
 		return e
 	}
 	peer := c.stream.Remote()
@@ -272,7 +273,7 @@ func (c *iwarpConn) accept(p Params) error {
 	if err := c.attach(q, t, nil, nil); err != nil {
 		return err
 	}
-	c.write(rep, fault.OpCMRep) // still ahead of any FPDU, as the engine has not run
+	c.write(rep) // still ahead of any FPDU, as the engine has not run
 	return nil
 }
 
@@ -288,7 +289,7 @@ func (c *iwarpConn) reject(_ mad.Reason, private []byte) error {
 }
 
 func (c *iwarpConn) refuse(private []byte) {
-	c.write(mpaRefusal(&c.frame, private), fault.OpCMRej)
+	c.write(mpaRefusal(&c.frame, private))
 	c.end()
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"gsiw/internal/fault"
 	"gsiw/internal/mad"
+	"gsiw/internal/network"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
@@ -26,9 +27,9 @@ type streamKey struct {
 type streamPort struct {
 	m *Manager
 	streamKey
-	listener *nic.Listener
-	users    int
-	halfOpen list.List // of *iwarpConn, oldest first
+	listeners []*network.Listener // one for each port of the device
+	users     int
+	halfOpen  list.List // of *iwarpConn, oldest first
 }
 
 // listenOn lets a listener take dev's streams, if that concerns it.
@@ -44,9 +45,14 @@ func (id *ID) listenOn(dev *nic.Device) error {
 	p := id.m.streamPorts[key]
 	if p == nil {
 		p = &streamPort{m: id.m, streamKey: key}
-		var err error
-		if p.listener, err = dev.Listen(key.addr, p.accept); err != nil {
-			return err
+		for _, port := range dev.Ports() {
+			l, err := port.Net().Accept(key.addr, p.accept)
+			if err != nil {
+				p.close()
+				return err
+			}
+			l.Takes = p.takes
+			p.listeners = append(p.listeners, l)
 		}
 		id.m.streamPorts[key] = p
 	}
@@ -69,7 +75,9 @@ func (id *ID) closeStreamPorts(dev *nic.Device) {
 }
 
 func (p *streamPort) close() {
-	p.listener.Close()
+	for _, l := range p.listeners {
+		l.Close()
+	}
 	delete(p.m.streamPorts, p.streamKey)
 	for p.halfOpen.Len() > 0 {
 		p.dropOldest()
@@ -85,23 +93,19 @@ func (c *iwarpConn) drop() {
 	c.stream.Abort()
 }
 
-// takesTCP reports whether a TCP connection to dst on dev would be accepted.
-func (m *Manager) takesTCP(dev *nic.Device, dst netip.AddrPort) bool {
-	id := m.listener(dev, mad.SpaceTCP, dst)
-	return id != nil && (id.route.Src.Addr().IsUnspecified() || plain(id.route.Src.Addr()) == plain(dst.Addr()))
+// takes reports whether a listener wants connections to dst. The wildcard of one IP version does not want the other's.
+func (p *streamPort) takes(dst netip.AddrPort) bool {
+	return p.m.listener(p.dev, mad.SpaceTCP, dst) != nil
 }
 
 // accept makes room at the cost of the oldest stream, so that peers that stall
 // cannot keep others out.
-func (p *streamPort) accept(s *nic.Stream) nic.StreamHandler {
-	if p.m.listener(p.dev, mad.SpaceTCP, s.Local()) == nil {
-		return nil
-	}
+func (p *streamPort) accept(s *network.Stream) network.Handler {
 	if p.halfOpen.Len() == maxHalfOpen {
 		p.dropOldest()
 	}
 	c := &iwarpConn{stream: s, stage: awaitingRequest, port: p}
-	c.link, c.timer = p.halfOpen.PushBack(c), p.m.fabric.NewTimer(c.drop)
+	c.link, c.timer = p.halfOpen.PushBack(c), p.m.host.NewTimer(c.drop)
 	c.timer.Set(requestTimeout)
 	return c
 }
@@ -115,13 +119,13 @@ func (c *iwarpConn) onRequest() {
 		return
 	}
 	if own := listener.route.Src.Addr(); own.Is6() && s.Local().Addr().Is4() {
-		c.port.m.fabric.Refused(listener.Call(fault.VerbListen), verbs.Errorf(syscall.EADDRNOTAVAIL,
+		c.port.m.host.Refused(listener.Call(fault.VerbListen), verbs.Errorf(syscall.EADDRNOTAVAIL,
 			"on iWARP a listener on %v takes no IPv4, so %v was turned away: listen on 0.0.0.0", own, s.Remote()))
 		c.end()
 		return
 	}
 	route := Route{Space: mad.SpaceTCP, Src: s.Local(), Dst: s.Remote(), DGID: verbs.GIDOf(s.Remote().Addr())}
-	route.place(s.Port(), verbs.GIDOf(s.Local().Addr()))
+	route.place(c.port.dev.PortAt(s.Port()), verbs.GIDOf(s.Local().Addr()))
 	params := Params{Private: req.PrivateData}
 	params.ResponderResources, params.InitiatorDepth = peerDepths(req, readLimit(route.Device))
 	var taken bool

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"gsiw/internal/mad"
+	"gsiw/internal/network"
 	"gsiw/internal/nic"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -16,7 +17,7 @@ import (
 
 // rawPeer is one end of a stream with no connection manager behind it.
 type rawPeer struct {
-	*nic.Stream
+	*network.Stream
 	got    []byte
 	closed bool
 }
@@ -27,7 +28,7 @@ func (p *rawPeer) Closed(error)  { p.closed = true }
 
 func (r *rig) dialRaw() *rawPeer {
 	p := new(rawPeer)
-	p.Stream = r.Devices()[0].Ports()[0].Dial(clientAddr, serverAddr, p)
+	p.Stream = r.Devices()[0].Ports()[0].Net().Dial(r.Devices()[1].Ports()[0].Net(), clientAddr, serverAddr, p)
 	r.Advance(0)
 	return p
 }
@@ -36,7 +37,7 @@ func (r *rig) dialRaw() *rawPeer {
 func (r *rig) serveRaw() (client *party, q *nic.QP, server *rawPeer) {
 	r.listener.Destroy()
 	server = new(rawPeer)
-	_, err := r.Devices()[1].Listen(serverAddr, func(s *nic.Stream) nic.StreamHandler {
+	_, err := r.Devices()[1].Ports()[0].Net().Accept(serverAddr, func(s *network.Stream) network.Handler {
 		server.Stream = s
 		return server
 	})
@@ -53,7 +54,7 @@ func TestLocalErrorAfterTheReplyTerminates(t *testing.T) {
 	r := newRig(t, verbs.IWARP, mad.SpaceTCP)
 	client, q, server := r.serveRaw()
 	r.ok(q.Destroy())
-	server.Write((&iwarp.Frame{Reply: true, Revision: 2, Enhanced: true}).Append(nil), 0)
+	server.Write((&iwarp.Frame{Reply: true, Revision: 2, Enhanced: true}).Append(nil))
 	client.sees(0, ConnectError)
 	if want := iwarp.NewTerminate(iwarp.MPACatastrophic, nil); !bytes.Equal(server.got, want.Append(nil, true)) || !server.closed {
 		t.Errorf("the peer got %x; closed %v", server.got, server.closed)
@@ -92,7 +93,7 @@ func TestRefusedStreamsAreBounded(t *testing.T) {
 	var refused []*rawPeer
 	for range maxHalfOpen + 1 {
 		peer := r.dialRaw()
-		peer.Write(request, 0)
+		peer.Write(request)
 		r.Advance(0)
 		refused = append(refused, peer)
 	}
@@ -158,7 +159,7 @@ func FuzzHandshake(f *testing.F) {
 		r := newRig(t, verbs.IWARP, mad.SpaceTCP)
 		peer := r.dialRaw()
 		for _, piece := range [][]byte{first, second} {
-			peer.Write(piece, 0)
+			peer.Write(piece)
 			r.Advance(0)
 			for _, p := range r.listener.requests {
 				_ = p.Accept(r.params(p.ID)) // the peer may have spoilt it

@@ -152,7 +152,7 @@ func (id *ID) Listen() error {
 	if err := id.checkPort(id.route.Src, false); id.reuseAddr && err != nil {
 		return err
 	}
-	for _, dev := range id.m.fabric.Devices() {
+	for _, dev := range id.m.host.Devices() {
 		if err := id.listenOn(dev); err != nil {
 			id.closeStreamPorts(nil)
 			return err

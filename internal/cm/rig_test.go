@@ -7,10 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"gsiw/internal/fault"
+	"gsiw/internal/host"
+	"gsiw/internal/inject"
 	"gsiw/internal/local"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
+	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
 
@@ -22,7 +24,8 @@ var (
 // rig is two devices on virtual time, and a listener on the second.
 type rig struct {
 	testing.TB
-	*nic.Fabric
+	*host.Host
+	faults   *inject.Injector
 	m        *Manager
 	listener *party
 	lastQPN  verbs.QPN
@@ -31,14 +34,9 @@ type rig struct {
 }
 
 func newRig(t testing.TB, transport verbs.Transport, space mad.PortSpace, rules ...string) *rig {
-	f, err := nic.New(nic.Options{Virtual: true, Seed: 1})
-	r := &rig{TB: t, Fabric: f, cqs: map[*nic.Device]*local.CQ{}, pds: map[*nic.Device]*nic.PD{}}
-	r.ok(err)
-	f.Lock()
-	t.Cleanup(func() {
-		f.Unlock()
-		f.Close()
-	})
+	rack := rack.NewVirtual(1)
+	f := host.New(rack.Fabric)
+	r := &rig{TB: t, Host: f, faults: rack.Injector, cqs: map[*nic.Device]*local.CQ{}, pds: map[*nic.Device]*nic.PD{}}
 	for i, addr := range []netip.AddrPort{clientAddr, serverAddr} {
 		_, err := f.AddDevice(nic.Config{
 			Name: fmt.Sprint("dev", i), GUID: uint64(i + 1), Model: nic.FullModel(transport),
@@ -63,9 +61,7 @@ func (r *rig) ok(err error) {
 
 func (r *rig) inject(texts ...string) {
 	r.Helper()
-	rules, err := fault.ParseAll(texts)
-	r.ok(err)
-	_, err = r.Inject(rules...)
+	_, err := r.faults.Add(texts...)
 	r.ok(err)
 }
 

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"gsiw/internal/engine"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
@@ -72,7 +73,7 @@ type roceConn struct {
 	retryCount  uint8
 	ackTimeout  mad.Timeout
 
-	timer       *nic.Timer
+	timer       *engine.Timer
 	pending     mad.MAD // the message that awaits an answer
 	interval    time.Duration
 	retries     uint8
@@ -84,7 +85,7 @@ func (m *Manager) newRoCEConn(route Route) (*roceConn, error) {
 		return nil, verbs.Errorf(syscall.ENOMEM, "%d RoCE connections are open or in time-wait", maxConns)
 	}
 	c := &roceConn{m: m, route: route, interval: responseTimeout.Duration(), retries: maxRetries}
-	c.timer = m.fabric.NewTimer(c.expire)
+	c.timer = m.host.NewTimer(c.expire)
 	for c.ids.Local == 0 || m.conns[c.ids.Local] != nil {
 		c.ids.Local = mad.CommID(m.random.Uint32())
 	}
@@ -214,7 +215,7 @@ func (id *ID) connectRoCE(p Params) error {
 		return err
 	}
 	id.conn, c.id, c.ackTimeout = c, id, r.Lifetime+1
-	switch e, unreachable := r.unreachable(); {
+	switch e, unreachable := id.m.unreachable(r); {
 	case unreachable:
 		c.close()
 		c.raise(e)

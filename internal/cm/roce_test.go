@@ -34,7 +34,7 @@ func TestLostAndRepeatedMADsChangeNothing(t *testing.T) {
 				r.ok(server.Disconnect())
 				client.sees(5*repeat, Disconnected, TimeWaitExit)
 				server.sees(0, TimeWaitExit)
-				if fired := r.Faults().Rules()[0].Fired; fired == 0 || len(r.listener.requests) > 0 {
+				if fired := r.faults.Rules().Rules()[0].Fired; fired == 0 || len(r.listener.requests) > 0 {
 					t.Errorf("the rule fired %d times, and made %d more requests", fired, len(r.listener.requests))
 				}
 				r.checkAtRest()

@@ -49,12 +49,12 @@ func (d *Daemon) Listen(path string) (c *Control, err error) {
 // Drain removes every device, and waits until the attached programs have
 // left or ctx is done.
 func (c *Control) Drain(ctx context.Context) {
-	f := c.daemon.Fabric
-	f.Lock()
-	for _, dev := range f.Devices() {
-		dev.Reset(reset.Request{Remove: true})
-	}
-	f.Unlock()
+	h := c.daemon.Host
+	h.Do(func() {
+		for _, dev := range h.Devices() {
+			dev.Reset(reset.Request{Remove: true})
+		}
+	})
 	for c.attached.Load() > 0 && ctx.Err() == nil {
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -80,7 +80,7 @@ func (c *Control) Handle(request ctlproto.Request) (reply ctlproto.Reply, err er
 	case ctlproto.Inject:
 		reply.IDs, err = c.daemon.Inject(request.Rules...)
 	case ctlproto.Clear:
-		reply.IDs, err = c.daemon.clear(request.IDs)
+		c.daemon.rack.Do(func() { reply.IDs, err = c.daemon.clear(request.IDs) })
 	default:
 		reply.Status, err = json.Marshal(c.daemon.Status())
 	}
@@ -89,16 +89,11 @@ func (c *Control) Handle(request ctlproto.Request) (reply ctlproto.Reply, err er
 
 // Inject puts all the rules in force, or none of them, and returns their ids.
 func (d *Daemon) Inject(texts ...string) (ids []uint64, err error) {
-	rules, err := fault.ParseAll(texts)
-	if err != nil {
-		return nil, err
-	}
-	d.Fabric.Lock()
-	added, err := d.Fabric.Inject(rules...)
-	d.Fabric.Unlock()
-	for i, a := range added {
+	var added []*fault.Active
+	d.rack.Do(func() { added, err = d.rack.Injector.Add(texts...) })
+	for _, a := range added {
 		ids = append(ids, uint64(a.ID))
-		d.log.Info(fmt.Sprintf("fault %d (%v) is in force", a.ID, rules[i]))
+		d.log.Info(fmt.Sprintf("fault %d (%v) is in force", a.ID, a.Rule))
 	}
 	return ids, err
 }
@@ -106,8 +101,6 @@ func (d *Daemon) Inject(texts ...string) (ids []uint64, err error) {
 // clear removes the rules with the given ids, or every rule. If one is not
 // there it changes nothing.
 func (d *Daemon) clear(ids []uint64) (cleared []uint64, err error) {
-	d.Fabric.Lock()
-	defer d.Fabric.Unlock()
 	rules := d.rules()
 	for _, id := range ids {
 		if !slices.ContainsFunc(rules, func(r control.Rule) bool { return r.ID == id }) {
@@ -116,7 +109,7 @@ func (d *Daemon) clear(ids []uint64) (cleared []uint64, err error) {
 	}
 	for _, r := range rules {
 		if len(ids) == 0 || slices.Contains(ids, r.ID) {
-			d.Fabric.ClearFault(fault.ID(r.ID))
+			d.rack.Injector.Clear(fault.ID(r.ID))
 			r.Spent, r.Holding, r.Cleared = true, false, true
 			d.cleared = append(d.cleared, r)
 			cleared = append(cleared, r.ID)

@@ -1,29 +1,25 @@
-// Package daemon puts devices and the Linux interfaces to them together, as
-// the kernel that programs see.
+// Package daemon is all that one gsiwd runs: a rack, the kernel that programs
+// see, the observers that were asked for, and the control socket.
 package daemon
 
 import (
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"net/netip"
 	"os"
-	"slices"
 	"sync"
-	"sync/atomic"
 
 	"go.uber.org/zap"
 
 	"gsiw/control"
 	"gsiw/internal/capture"
-	"gsiw/internal/cm"
+	"gsiw/internal/engine"
+	"gsiw/internal/host"
+	"gsiw/internal/host/kernel"
 	"gsiw/internal/netdev"
-	"gsiw/internal/nic"
-	"gsiw/internal/profile"
+	"gsiw/internal/network"
+	"gsiw/internal/observe"
+	"gsiw/internal/rack"
 	"gsiw/internal/spec"
 	"gsiw/internal/trace"
-	"gsiw/internal/uapi/sysfs"
-	"gsiw/internal/uapi/ucma"
 )
 
 // Options configure a Daemon.
@@ -42,31 +38,19 @@ type Options struct {
 
 // Daemon is a group of devices. It implements uapi.Kernel.
 type Daemon struct {
-	// Fabric runs the devices. Its lock also guards tree, problems and cleared.
-	Fabric *nic.Fabric
+	*kernel.Kernel
 
-	log      *zap.Logger
-	devices  []*device // by the number of their node
-	cm       *cm.Manager
-	ucma     *ucma.Server
-	tree     *sysfs.Tree
-	capture  *capture.Writer
-	trace    *trace.Writer
-	problems problemLog
-	cleared  []control.Rule // the latest, for the report
+	log     *zap.Logger
+	rack    *rack.Rack
+	capture *capture.Writer
+	trace   *trace.Writer
 
-	users users
+	// These change only inside the engine.
+	reasons observe.Reasons
+	cleared []control.Rule // the latest, for the report
 
-	host      atomic.Pointer[netdev.Host]
 	watcher   *netdev.Watcher
 	following sync.WaitGroup
-}
-
-// A device is a NIC, with what the kernel knows of it.
-type device struct {
-	*nic.Device
-	card     *profile.Card
-	bindings []binding // by port
 }
 
 // New makes the devices, and opens their sockets and the capture.
@@ -83,129 +67,83 @@ func (d *Daemon) start(opts Options) (err error) {
 	if d.watcher, err = netdev.Watch(); err != nil {
 		return err
 	}
-	host, err := netdev.Read()
+	interfaces, err := netdev.Read()
 	if err != nil {
 		return err
 	}
-	d.host.Store(&host)
-	bindings, err := bind(opts.Devices, host)
+	taps, err := d.createRecords(opts)
 	if err != nil {
 		return err
 	}
-	if d.tree, err = sysfs.New(); err != nil {
+	e, err := engine.New()
+	if err != nil {
 		return err
 	}
-	if err = d.createRecords(opts); err != nil {
-		return err
-	}
-	engine := nic.Options{Seed: opts.Seed, Capture: d.capture, Trace: d.trace, IsLocal: d.isLocal, Problem: d.noteProblem}
-	if opts.Leaks {
-		engine.Leak = d.noteLeak
-	}
-	if d.Fabric, err = nic.New(engine); err != nil {
-		return err
-	}
-
-	d.Fabric.Lock()
-	defer d.Fabric.Unlock()
-	for i, s := range opts.Devices {
-		if err := d.addDevice(s, bindings[i], host); err != nil {
-			return err
+	e.Do(func() {
+		d.rack = rack.New(network.NewSwitch(e), opts.Seed, taps...)
+		d.reasons.Tell = func(p observe.Problem) { e.Outside(func() { d.log.Info(p.String()) }, nil) }
+		if d.rack.Observers = append(d.rack.Observers, &d.reasons); opts.Leaks {
+			d.rack.Observers = append(d.rack.Observers, observe.Leaks(func(p observe.Problem) { e.Outside(func() { d.log.Warn(p.String()) }, nil) }))
 		}
-	}
-	// Watchers are told in this order, so sysfs is current when rdma_cm wakes a program.
-	d.Fabric.Watch(func(*nic.Device, nic.Change) { d.updateTree() })
-	d.cm = cm.New(d.Fabric, rand.Uint64())
-	d.ucma = ucma.New(d.Fabric, d.cm)
-	return d.tree.Show(d.describe())
-}
-
-// createRecords opens the capture and the trace, if they are asked for.
-func (d *Daemon) createRecords(opts Options) (err error) {
-	if opts.Pcap != "" {
-		if d.capture, err = capture.Create(opts.Pcap); err != nil {
-			return err
-		}
-		d.capture.OnError = func(err error) { d.log.Warn("the capture has stopped", zap.Error(err)) }
-	}
-	if opts.Trace != "" {
-		d.trace, err = trace.Create(opts.Trace, func(err error) { d.log.Warn("the trace has stopped, and the devices go on: " + err.Error()) })
-	}
+	})
+	d.Kernel, err = kernel.New(host.New(d.rack.Fabric), opts.Devices, interfaces, d.log)
 	return err
 }
 
-func (d *Daemon) addDevice(s spec.Device, bindings []binding, host netdev.Host) error {
-	cfg := nic.Config{Name: s.Name, Profile: s.Card.Name, GUID: guidOf(bindings[0].mac), Model: s.Model, Memlock: s.Memlock}
-	for _, b := range bindings {
-		cfg.Ports = append(cfg.Ports, nic.PortConfig{Link: b.link(host, nil)})
+// createRecords opens the trace and the capture, if they are asked for.
+func (d *Daemon) createRecords(opts Options) (taps []rack.Tap, err error) {
+	if opts.Trace != "" {
+		d.trace, err = trace.Create(opts.Trace, func(err error) { d.log.Warn("the trace has stopped, and the devices go on: " + err.Error()) })
+		if err != nil {
+			return nil, err
+		}
+		taps = append(taps, observe.Trace(d.trace))
 	}
-	cfg.Ports[0].Listen = s.Listen
-	dev, err := d.Fabric.AddDevice(cfg)
-	if err != nil {
-		return fmt.Errorf("start %w", err)
+	if opts.Pcap != "" {
+		if d.capture, err = capture.Create(opts.Pcap); err != nil {
+			return nil, err
+		}
+		d.capture.OnError = func(err error) { d.log.Warn("the capture has stopped", zap.Error(err)) }
+		taps = append(taps, rack.Capture(d.capture))
 	}
-	d.devices = append(d.devices, &device{Device: dev, card: s.Card, bindings: bindings})
-	return nil
+	return taps, nil
 }
 
-func (d *Daemon) isLocal(addr netip.Addr) bool {
-	_, ok := d.host.Load().Owner(addr)
-	return ok
-}
-
-// followNetwork keeps the ports in step with their interfaces, until Close.
+// followNetwork tells the kernel of changes to the machine's interfaces, until Close.
 func (d *Daemon) followNetwork() {
 	for {
-		host, err := d.watcher.Next()
-		switch {
+		switch interfaces, err := d.watcher.Next(); {
 		case errors.Is(err, os.ErrClosed):
 			return
 		case err != nil:
 			d.log.Warn("a change to the network was missed", zap.Error(err))
-			continue
-		}
-		d.host.Store(&host)
-		d.Fabric.Lock()
-		for _, dev := range d.devices {
-			dev.follow(host)
-		}
-		d.Fabric.Unlock()
-	}
-}
-
-func (dev *device) follow(host netdev.Host) {
-	for i, p := range dev.Ports() {
-		old := p.Link()
-		l := dev.bindings[i].link(host, old.Addrs)
-		if l.Down != old.Down || l.MTU != old.MTU || l.IfIndex != old.IfIndex || !slices.Equal(l.Addrs, old.Addrs) {
-			p.SetLink(l)
+		default:
+			d.Follow(interfaces)
 		}
 	}
 }
 
-// Close stops the devices, completes the capture and removes the sysfs tree.
+// Problems returns what has gone wrong for programs, latest last.
+func (d *Daemon) Problems() []observe.Problem { return engine.Get(d.rack.Engine, d.reasons.Problems) }
+
+// Close stops the devices, completes the capture and the trace, and removes the sysfs tree.
 func (d *Daemon) Close() error {
 	var errs []error
 	if d.watcher != nil {
 		errs = append(errs, d.watcher.Close())
 		d.following.Wait()
 	}
-	if d.cm != nil {
-		d.Fabric.Lock()
-		d.cm.Close()
-		d.Fabric.Unlock()
+	if d.Kernel != nil {
+		errs = append(errs, d.Kernel.Close())
 	}
-	if d.Fabric != nil {
-		d.Fabric.Close()
+	if d.rack != nil {
+		d.rack.Close()
 	}
 	if d.capture != nil {
 		errs = append(errs, d.capture.Close())
 	}
 	if d.trace != nil {
-		d.trace.Close()
-	}
-	if d.tree != nil {
-		errs = append(errs, d.tree.Close())
+		errs = append(errs, d.trace.Close())
 	}
 	return errors.Join(errs...)
 }

@@ -8,9 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"gsiw/internal/nic"
 	"gsiw/internal/spec"
-	"gsiw/reset"
 )
 
 func TestTreeFollowsRegistration(t *testing.T) {
@@ -35,29 +33,13 @@ func TestTreeFollowsRegistration(t *testing.T) {
 	}
 	expect("rdma_cm uverbs0 uverbs1")
 
-	d.Fabric.Lock()
-	d.devices[0].Reset(reset.Request{Remove: true})
-	d.Fabric.Unlock()
+	if _, err := d.Inject("remove,dev=rxe0"); err != nil {
+		t.Fatal(err)
+	}
 	expect("rdma_cm uverbs1")
 
 	if err := d.Close(); err != nil {
 		t.Error(err)
 	}
 	expect("")
-}
-
-func TestProblemsAreFoldedAndBounded(t *testing.T) {
-	var l problemLog
-	p := nic.Problem{Device: "rxe0", PID: 7, QPN: 17, What: "modify_qp: ENODATA", Reason: "GID index 3 is empty"}
-	l.add(p)
-	p.QPN++
-	l.add(p)
-	for range 2 * maxProblems {
-		p.Reason += "."
-		l.add(p)
-	}
-	const want = "rxe0 pid 7 QP 17: modify_qp: ENODATA: GID index 3 is empty (2 times)"
-	if got := l.list[0].String(); got != want || len(l.list) != maxProblems {
-		t.Errorf("got %d problems, starting with %q", len(l.list), got)
-	}
 }

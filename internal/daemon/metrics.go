@@ -19,7 +19,7 @@ func (d *Daemon) Metrics() http.Handler {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
-	// Each scrape takes the fabric's lock, so only a few may wait for it.
+	// Each scrape takes the engine's lock, so only a few may wait for it.
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
 }
 

@@ -7,26 +7,24 @@ import (
 	"slices"
 
 	"gsiw/control"
+	"gsiw/internal/engine"
 	"gsiw/internal/fault"
+	"gsiw/internal/host/kernel"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
 
 // Status returns the state of the devices and rules. Its lists are never nil,
 // so that a reader of the JSON need not expect null.
-func (d *Daemon) Status() *control.Status {
-	d.Fabric.Lock()
-	defer d.Fabric.Unlock()
-	return d.status()
-}
+func (d *Daemon) Status() *control.Status { return engine.Get(d.rack.Engine, d.status) }
 
 func (d *Daemon) status() *control.Status {
-	s := &control.Status{Version: 1, Seed: d.Fabric.Faults().Seed(), Rules: d.rules(), Verbs: map[string]uint64{}}
+	s := &control.Status{Version: 1, Seed: d.rack.Injector.Rules().Seed(), Rules: d.rules(), Verbs: map[string]uint64{}}
 	s.Daemon = control.Process{PID: os.Getpid(), Goroutines: runtime.NumGoroutine()}
-	for _, dev := range d.Fabric.Devices() {
+	for _, dev := range d.Host.Devices() {
 		s.Devices = append(s.Devices, deviceStatus(dev))
 	}
-	for verb, calls := range d.Fabric.VerbCounts() {
+	for verb, calls := range d.rack.VerbCounts() {
 		if verb != 0 && calls != 0 {
 			s.Verbs[fault.Verb(verb).String()] = calls
 		}
@@ -35,21 +33,21 @@ func (d *Daemon) status() *control.Status {
 }
 
 // Report is Status, with the rules that have been cleared as well.
-func (d *Daemon) Report() *control.Status {
-	d.Fabric.Lock()
-	defer d.Fabric.Unlock()
-	s := d.status()
-	s.Rules = append(s.Rules, d.cleared...)
+func (d *Daemon) Report() (s *control.Status) {
+	d.rack.Do(func() {
+		s = d.status()
+		s.Rules = append(s.Rules, d.cleared...)
+	})
 	slices.SortFunc(s.Rules, func(a, b control.Rule) int { return cmp.Compare(a.ID, b.ID) })
 	return s
 }
 
 func (d *Daemon) rules() []control.Rule {
 	rules := []control.Rule{}
-	for _, a := range d.Fabric.Faults().Rules() {
+	for _, a := range d.rack.Injector.Rules().Rules() {
 		rules = append(rules, control.Rule{
 			ID: uint64(a.ID), Text: a.String(), Matched: a.Matched, Fired: a.Fired,
-			Spent: a.Spent(d.Fabric.Now()), Holding: d.Fabric.InEffect(a.ID),
+			Spent: a.Spent(d.rack.Now()), Holding: d.rack.Injector.InEffect(a.ID),
 		})
 	}
 	return rules
@@ -84,7 +82,7 @@ func deviceStatus(dev *nic.Device) control.Device {
 }
 
 func portStatus(p *nic.Port) control.Port {
-	described := describePort(p)
+	described := kernel.DescribePort(p)
 	s := control.Port{
 		Number: int(p.Num()), Active: described.Up, Netdev: described.Netdev.Name,
 		Addrs: []string{}, GIDs: []control.GID{}, Counters: map[string]uint64{},

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"gsiw/internal/explain"
-	"gsiw/internal/nic"
+	"gsiw/internal/observe"
+	"gsiw/internal/rack"
 	"gsiw/internal/trace"
 )
 
@@ -31,13 +32,8 @@ func (*tape) Close() error { return nil }
 func Run(out io.Writer) error {
 	var recording tape
 	recorder := trace.NewWriter(&recording, func(error) {}) // memory does not fail
-	defer recorder.Close()
-	fabric, err := nic.New(nic.Options{Virtual: true, Trace: recorder})
-	if err != nil {
-		return err
-	}
-	fabric.Lock()
-	defer fabric.Unlock()
+	defer func() { _ = recorder.Close() }()
+	fabric := rack.NewVirtual(0, observe.Trace(recorder))
 	s, err := newStage(fabric)
 	if err != nil {
 		return err

@@ -6,9 +6,10 @@ import (
 	"net/netip"
 	"strings"
 
-	"gsiw/internal/fault"
+	"gsiw/internal/host"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
 
@@ -20,7 +21,7 @@ const (
 
 // stage is two machines with a connection between them.
 type stage struct {
-	fabric         *nic.Fabric
+	fabric         *rack.Rack
 	client, server *machine
 	err            error // the first, which ends the tour
 }
@@ -34,7 +35,7 @@ type machine struct {
 	qp     *local.QP
 }
 
-func newStage(f *nic.Fabric) (s *stage, err error) {
+func newStage(f *rack.Rack) (s *stage, err error) {
 	s = &stage{fabric: f}
 	if s.client, err = newMachine(f, "client", 1); err != nil {
 		return nil, err
@@ -47,9 +48,9 @@ func newStage(f *nic.Fabric) (s *stage, err error) {
 	return s, err
 }
 
-func newMachine(f *nic.Fabric, name string, n byte) (*machine, error) {
+func newMachine(f *rack.Rack, name string, n byte) (*machine, error) {
 	m := &machine{addr: netip.AddrFrom4([4]byte{127, 0, 0, n}), memory: make([]byte, memorySize)}
-	dev, err := f.AddDevice(nic.Config{
+	dev, err := host.New(f.Fabric).AddDevice(nic.Config{
 		Name: name, Profile: "demo", GUID: uint64(n), Model: nic.FullModel(verbs.RoCE),
 		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{m.addr}}}},
 	})
@@ -111,9 +112,6 @@ func (s *stage) post(wr verbs.SendWR) {
 }
 
 func (s *stage) inject(text string) {
-	rule, err := fault.Parse(text)
-	if err == nil {
-		_, err = s.fabric.Inject(rule)
-	}
+	_, err := s.fabric.Injector.Add(text)
 	s.check(err)
 }

@@ -102,7 +102,9 @@ var providerCalls = map[string]string{
 }
 
 func (v Verb) String() string {
-	if v == 0 || v >= NumVerbs {
+	if v == 0 {
+		return "command"
+	} else if v >= NumVerbs {
 		return fmt.Sprint(uint8(v))
 	}
 	return verbNames[v]

@@ -49,9 +49,7 @@ func (d *Device) Open(cfg ContextConfig) (*Context, error) {
 		pds: map[uint32]*PD{}, mrs: map[uint32]*MR{}, mws: map[uint32]*MW{}, cqs: map[uint32]*CQ{},
 		srqs: map[uint32]*SRQ{}, ahs: map[uint32]*AH{}, qps: map[*QP]struct{}{},
 	}
-	if t := d.fabric.trace; t != nil {
-		t.watchContext(c)
-	}
+	d.fabric.step(Created{Origin: c.Origin(), Context: c})
 	d.opened++
 	d.contexts = append(d.contexts, c)
 	return c, nil
@@ -63,7 +61,7 @@ func (d *Device) goneError() error {
 
 // Close destroys all that the context still holds. Nothing touches its queues afterwards.
 func (c *Context) Close() {
-	c.reportLeaks()
+	c.dev.fabric.Emit(Closing{c.Origin(), c})
 	// In this order nothing is busy, and no QP has windows to search.
 	destroyAll(c.mws)
 	for _, q := range c.QPs() {
@@ -96,6 +94,9 @@ func byNumber[T any](objects map[uint32]T) []T {
 
 // Device returns the device that the context is on.
 func (c *Context) Device() *Device { return c.dev }
+
+// Origin returns the context's device and process.
+func (c *Context) Origin() Origin { return Origin{Device: c.dev, PID: c.cfg.PID} }
 
 // Num returns how many contexts the device had opened before this one.
 func (c *Context) Num() uint32 { return c.num }
@@ -148,13 +149,12 @@ func (c *Context) allow(f Feature, what string) error {
 func (c *Context) limits() *Limits { return &c.dev.cfg.Model.Limits }
 
 func (c *Context) raise(e verbs.Event, port uint8) {
-	if c.cfg.Event != nil {
+	if c.dev.fabric.step(Raised{Origin: c.Origin(), Event: e, Port: port}); c.cfg.Event != nil {
 		c.cfg.Event(e, port)
 	}
 }
 
-func raise(handler func(verbs.Event), e verbs.Event) {
-	if handler != nil {
-		handler(e)
-	}
+// inOrder returns a set of QPs in their order of creation.
+func inOrder(qps map[*QP]struct{}) []*QP {
+	return slices.SortedFunc(maps.Keys(qps), func(a, b *QP) int { return a.Order() - b.Order() })
 }

@@ -50,8 +50,11 @@ func (c *Context) CreateCQ(cfg CQConfig) (q *CQ, err error) {
 		cfg.Notify = func() {}
 	}
 	core := cq.Config{Ring: q.ring, Notify: cfg.Notify, Overrun: q.overrun}
-	if t := c.dev.fabric.trace; t != nil {
-		core.Notify, core.Pushed = t.watchCQ(q, cfg.Notify)
+	if f := c.dev.fabric; f.Steps {
+		core.Notify = func() { f.Emit(Notified{c.Origin(), q}); cfg.Notify() }
+		core.Pushed = func() { f.Emit(Pushed{c.Origin(), q, dump(q.ring)}) }
+		f.watchDoorbell(q.doorbell, c.Origin())
+		f.Emit(Created{Origin: c.Origin(), CQ: q})
 	}
 	q.core = cq.New(core)
 	c.cqs[q.num] = q
@@ -128,9 +131,17 @@ func (q *CQ) Resize(entries uint32, resize func() (uint32, error)) error {
 	return err
 }
 
+// Raise gives the program an asynchronous event about the queue.
+func (q *CQ) Raise(e verbs.Event) {
+	q.ctx.dev.fabric.raise(Raised{Origin: q.ctx.Origin(), Event: e, CQ: q}, q.event)
+}
+
+// Overrun makes the queue act as if it had no room for a completion.
+func (q *CQ) Overrun() { q.core.Overrun() }
+
 // overrun fails the QPs that can no longer complete (IBTA 11.6.3.2).
 func (q *CQ) overrun() {
-	raise(q.event, verbs.EventCQErr)
+	q.Raise(verbs.EventCQErr)
 	f := &verbs.Failure{Cause: verbs.CauseLength, Reason: fmt.Sprintf("CQ %d overran its %d entries", q.num, q.entries)}
 	q.ctx.dev.fabric.Defer(func() {
 		for _, user := range inOrder(q.users) {

@@ -3,10 +3,12 @@ package nic
 import (
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"syscall"
 
+	"gsiw/internal/engine"
+	"gsiw/internal/network"
+	"gsiw/qp"
 	"gsiw/reset"
 	"gsiw/verbs"
 )
@@ -19,7 +21,19 @@ type Config struct {
 	Model   Model
 	Memlock uint64 // the most bytes that one process may register; 0 for no limit
 	Ports   []PortConfig
+	// Changed, if not nil, hears of each change, and may use the fabric freely.
+	Changed func(*Device, Change)
 }
+
+// Change is what happened to a device.
+type Change uint8
+
+// The changes.
+const (
+	Registered   Change = iota // added, or back from a reset
+	Unregistered               // reset or removed
+	PortChanged                // link state, MTU or GIDs
+)
 
 // Device is one NIC.
 type Device struct {
@@ -29,7 +43,7 @@ type Device struct {
 
 	index    uint32
 	sequence reset.Sequence
-	back     *Timer
+	back     *engine.Timer
 	registry *registry
 	contexts []*Context // dead ones too, until they close
 	opened   uint32
@@ -37,8 +51,6 @@ type Device struct {
 	doorbells reset.Table
 	stats     Stats
 	onMAD     func(MAD)
-	listeners map[netip.AddrPort]*Listener
-	streams   map[*Stream]struct{}
 }
 
 // Stats count a device's work requests.
@@ -50,37 +62,38 @@ type Stats struct {
 	Flushed      uint64
 }
 
-// AddDevice makes a device, and opens the sockets of ports that listen.
-func (f *Fabric) AddDevice(cfg Config) (*Device, error) {
-	if slices.ContainsFunc(f.devices, func(d *Device) bool { return d.cfg.Name == cfg.Name }) {
-		return nil, fmt.Errorf("two devices are named %s", cfg.Name)
+// NewDevice makes a device, and opens the sockets of ports that listen. Start registers it.
+func (f *Fabric) NewDevice(cfg Config) (*Device, error) {
+	if f.batch == nil {
+		f.batch = qp.NewBatch()
 	}
 	cfg.Model = cfg.Model.Without(0)
-	d := &Device{fabric: f, cfg: cfg, listeners: map[netip.AddrPort]*Listener{}, streams: map[*Stream]struct{}{}}
+	d := &Device{fabric: f, cfg: cfg}
 	d.back = f.NewTimer(func() { d.sequence.Finish(resetSteps{d}) })
 	for i, pc := range cfg.Ports {
 		p, err := newPort(d, uint8(i+1), pc)
 		if err != nil {
-			d.close()
+			d.Close()
 			return nil, fmt.Errorf("%s: %w", cfg.Name, err)
 		}
 		d.ports = append(d.ports, p)
 	}
-	f.devices = append(f.devices, d)
-	f.indexPorts()
-	resetSteps{d}.Register()
 	return d, nil
 }
 
-func (d *Device) close() {
-	for _, l := range d.listeners {
-		l.Close()
-	}
-	for s := range d.streams {
-		s.Close()
-	}
+// Start registers a new device.
+func (d *Device) Start() { resetSteps{d}.Register() }
+
+// Close unplugs the device's ports.
+func (d *Device) Close() {
 	for _, p := range d.ports {
-		p.close()
+		p.net.Close()
+	}
+}
+
+func (d *Device) announce(c Change) {
+	if d.fabric.Emit(Changed{Origin{Device: d}, c}); d.cfg.Changed != nil {
+		d.cfg.Changed(d, c)
 	}
 }
 
@@ -128,6 +141,14 @@ func (d *Device) Port(n uint8) (*Port, error) {
 	return d.ports[n-1], nil
 }
 
+// PortAt returns the device's port that is plugged in there, or nil.
+func (d *Device) PortAt(at *network.Port) *Port {
+	if i := int(at.Num) - 1; i < len(d.ports) && d.ports[i].net == at {
+		return d.ports[i]
+	}
+	return nil
+}
+
 // Contexts returns the open contexts, oldest first, including dead ones.
 func (d *Device) Contexts() []*Context { return slices.Clone(d.contexts) }
 
@@ -139,8 +160,8 @@ func (d *Device) QP(n verbs.QPN) *QP {
 	return d.registry.qps.used[uint32(n)]
 }
 
-// liveQPs returns the QPs of the current registration, oldest first.
-func (d *Device) liveQPs() []*QP {
+// LiveQPs returns the QPs of the current registration, oldest first.
+func (d *Device) LiveQPs() []*QP {
 	all := map[*QP]struct{}{}
 	for _, c := range d.liveContexts() {
 		maps.Copy(all, c.qps)
@@ -152,11 +173,14 @@ func (d *Device) liveContexts() []*Context {
 	return slices.DeleteFunc(d.Contexts(), (*Context).Dead)
 }
 
-// raise gives every live context an event about the device or one of its ports.
-func (d *Device) raise(e verbs.Event, port uint8) {
-	for _, c := range d.liveContexts() {
+// Raise gives every live context an event about the device, or about one of its
+// ports, and reports whether there was any.
+func (d *Device) Raise(e verbs.Event, port uint8) bool {
+	contexts := d.liveContexts()
+	for _, c := range contexts {
 		c.raise(e, port)
 	}
+	return len(contexts) > 0
 }
 
 func (d *Device) require(f Feature, what string) error {
@@ -164,13 +188,4 @@ func (d *Device) require(f Feature, what string) error {
 		return verbs.Errorf(syscall.EOPNOTSUPP, "%s does not support %s", d.cfg.Name, what)
 	}
 	return nil
-}
-
-// Report passes on a problem that a layer above the device has found.
-func (d *Device) Report(p Problem) {
-	p.Device = d.cfg.Name
-	if t := d.fabric.trace; t != nil {
-		t.note(p)
-	}
-	d.fabric.report(p)
 }

@@ -1,181 +1,94 @@
-// Package nic puts the protocol code together as devices: objects and limits,
-// ports and addresses, events, faults, and the loop that moves packets.
+// Package nic is one device: its objects, limits, ports and events. It gives each
+// QP its turns, and hands what that sends to the port's link.
 //
-// The devices of a Fabric are linked in memory and share one lock. Everything
-// here but New, Lock, Post and Close is called with that lock held, and so is
-// every callback. A callback must not change or destroy objects: it uses Defer.
+// It does not know what the link does with a packet, or who is watching: faults
+// come in as Faults, and all that happens goes out as an Event.
+//
+// Everything here runs inside the engine, and so does every callback. A callback
+// must not change or destroy objects: it uses Defer.
 package nic
 
 import (
-	"net/netip"
-	"slices"
-	"sync"
-	"sync/atomic"
-	"time"
-
-	"gsiw/internal/capture"
+	"gsiw/internal/engine"
 	"gsiw/internal/fault"
-	"gsiw/internal/trace"
+	"gsiw/internal/network"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
 
-// Options configure a Fabric.
-type Options struct {
-	// Virtual runs the fabric on a clock that only Advance moves, with no
-	// goroutine. Its devices must be private.
-	Virtual bool
-	Seed    uint64          // of random faults
-	Capture *capture.Writer // if not nil, it gets every packet
-	Trace   *trace.Writer   // if not nil, it gets every step
-	// IsLocal reports whether the machine has an address. Loopback always counts.
-	IsLocal func(netip.Addr) bool
-	// Problem, if not nil, hears the reason for each refused verb and error.
-	Problem func(Problem)
-	// Leak, if not nil, hears what each program has left undestroyed.
-	Leak func(Problem)
-}
-
-// Problem is something that went wrong for a program.
-type Problem struct {
-	Device string
-	PID    int
-	QPN    verbs.QPN // 0 if none
-	What   string    // the verb and errno, the status, or the state change
-	Reason string
-}
-
-// Fabric is a group of devices, and the engine that runs them.
+// Fabric is what a group of devices have in common. Its fields are set before the first device is made.
 type Fabric struct {
-	opts    Options
-	mu      sync.Mutex
-	waiting atomic.Int32 // for mu
+	*engine.Engine
+	Switch    *network.Switch
+	Link      network.Link // of every port; it ends in Switch
+	Faults    Faults
+	Observers []Observer
+	// Steps adds the events of each request and packet, which are too many to make for nobody.
+	Steps bool
 
-	epoch  time.Time
-	now    time.Duration // as of the latest look at the clock
-	timers timerHeap
-	loop   *loop // nil on virtual time
-
-	devices    []*Device
-	ports      map[verbs.GID][]*Port
-	watchers   []func(*Device, Change)
-	nextIndex  uint32
-	qpOrder    int
-	lastStream uint64
-
-	inbox    inbox
-	batch    *qp.Batch
-	ready    fifo[*QP]
-	urgent   fifo[*QP] // they have just received, and so owe an answer
-	deferred fifo[func()]
-	pollers  map[Poller]struct{}
-	pacers   map[verbs.GID]*pacer
-
-	faults faultState
-	trace  *tracer // nil if there is none
+	batch     *qp.Batch
+	nextIndex uint32
+	qpOrder   int
+	lastTag   qp.Tag
+	calls     [fault.NumVerbs]uint64
 }
 
-// New returns a fabric with no devices. Close ends it.
-func New(opts Options) (*Fabric, error) {
-	f := &Fabric{
-		opts:    opts,
-		epoch:   time.Now(),
-		ports:   map[verbs.GID][]*Port{},
-		batch:   qp.NewBatch(),
-		pollers: map[Poller]struct{}{},
-		pacers:  map[verbs.GID]*pacer{},
-	}
-	f.startTrace()
-	f.faults.init(f, fault.NewSet(opts.Seed))
-	if !opts.Virtual {
-		var err error
-		if f.loop, err = newLoop(f); err != nil {
-			return nil, err
-		}
-		go f.loop.run()
-	}
-	return f, nil
+// Faults can make commands and requests fail.
+type Faults interface {
+	// Call returns the error that a command is to fail with, before it has any effect.
+	Call(Call) error
+	// Send and Recv are as the Inspect methods of qp.Host.
+	Send(*QP, *verbs.SendWR) qp.Verdict
+	Recv(*QP) qp.Verdict
 }
 
-// Lock takes the fabric's lock.
-func (f *Fabric) Lock() {
-	if !f.mu.TryLock() {
-		f.waiting.Add(1)
-		f.mu.Lock()
-		f.waiting.Add(-1)
-	}
-	f.tick()
-	f.inbox.run()
+// Call is a uverbs or rdma_cm command, and who makes it.
+type Call struct {
+	Verb   fault.Verb
+	PID    int
+	Device *Device // nil for an rdma_cm id that has none yet
+	QP     *QP     // nil unless the command is about one
 }
 
-// Unlock runs the engine for a bounded while, leaves the rest to the fabric's
-// own goroutine, and releases the lock.
-func (f *Fabric) Unlock() {
-	if f.trace != nil {
-		f.trace.release(nil)
+// Origin returns whom the call concerns.
+func (c Call) Origin() Origin { return Origin{c.Device, c.PID, c.QP} }
+
+// Admit is asked before each command. It counts the call, and returns the error
+// that a fault wants it to fail with.
+func (f *Fabric) Admit(c Call) error {
+	f.MarkActive()
+	f.calls[c.Verb]++
+	err := f.Faults.Call(c)
+	if f.Steps {
+		f.Emit(Calling{c.Origin()})
 	}
-	f.run()
-	if f.loop != nil {
-		f.loop.review()
-	}
-	f.mu.Unlock()
+	return err
 }
 
-// Close stops the engine and closes the devices' sockets. Call it without the lock.
-func (f *Fabric) Close() {
-	f.Lock()
-	for _, d := range f.devices {
-		d.close()
-	}
-	f.Unlock()
-	if f.loop != nil {
-		f.inbox.close()
-		f.loop.stop()
+// Finished follows each command, whatever its outcome.
+func (f *Fabric) Finished(c Call, err error) {
+	if f.Steps {
+		f.Emit(Called{c.Origin(), c.Verb, err})
 	}
 }
 
-// Now returns the time since the fabric was made.
-func (f *Fabric) Now() time.Duration { return f.now }
+// Refused reports why a command failed, at once or with an event.
+func (f *Fabric) Refused(c Call, err error) { f.Emit(Refused{c.Origin(), c.Verb, err}) }
 
-func (f *Fabric) tick() {
-	if !f.opts.Virtual {
-		f.now = time.Since(f.epoch)
+// VerbCounts returns how often each command has been called.
+func (f *Fabric) VerbCounts() [fault.NumVerbs]uint64 { return f.calls }
+
+// Admit is Fabric.Admit for a command on the context. After a reset it gives
+// EIO, except for what a program needs to drain its queues and clean up.
+func (c *Context) Admit(v fault.Verb, pid int, q *QP) error {
+	if err := c.dev.fabric.Admit(Call{Verb: v, PID: pid, Device: c.dev, QP: q}); err != nil {
+		return err
 	}
-}
-
-func (f *Fabric) wallTime() time.Time { return f.epoch.Add(f.now) }
-
-// Defer has the engine call fn soon, when nothing else is in progress. Calls
-// keep their order.
-func (f *Fabric) Defer(fn func()) { f.deferred.push(fn) }
-
-// Devices returns every device, whatever its phase, in the order of AddDevice.
-func (f *Fabric) Devices() []*Device { return slices.Clone(f.devices) }
-
-// Change is what happened to a device.
-type Change uint8
-
-// The changes.
-const (
-	Registered   Change = iota // added, or back from a reset
-	Unregistered               // reset or removed
-	PortChanged                // link state, MTU or GIDs
-)
-
-// Watch has fn told of each change from now on. fn may use the fabric freely.
-func (f *Fabric) Watch(fn func(*Device, Change)) { f.watchers = append(f.watchers, fn) }
-
-func (f *Fabric) announce(d *Device, c Change) {
-	if f.trace != nil {
-		f.trace.device(d, c)
+	switch v {
+	case fault.VerbReqNotifyCQ, fault.VerbQueryQP, fault.VerbModifyQP, fault.VerbDetachMcast,
+		fault.VerbDestroyQP, fault.VerbDestroySRQ, fault.VerbDestroyCQ, fault.VerbDestroyAH,
+		fault.VerbDeallocMW, fault.VerbDeregMR, fault.VerbDeallocPD:
+		return nil
 	}
-	for _, fn := range f.watchers {
-		fn(d, c)
-	}
-}
-
-func (f *Fabric) report(p Problem) {
-	if f.opts.Problem != nil {
-		f.opts.Problem(p)
-	}
+	return c.usable()
 }

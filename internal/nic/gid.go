@@ -55,10 +55,10 @@ func (p *Port) wrongVersion(route *rocev2.Route, dest verbs.QPN) bool {
 	if !route.V1 && !p.link.RoCEv1 {
 		return false
 	}
-	problem := Problem{QPN: dest, What: "a packet was dropped"}
+	problem := Note{Origin: Origin{Device: p.dev}, What: "a packet was dropped"}
 	q := p.dev.QP(dest)
 	if q != nil {
-		problem.PID = q.ctx.cfg.PID
+		problem.Origin = q.origin()
 	}
 	version := map[bool]string{true: "RoCE v1", false: "RoCE v2"}
 	switch {
@@ -70,6 +70,6 @@ func (p *Port) wrongVersion(route *rocev2.Route, dest verbs.QPN) bool {
 		problem.Reason = fmt.Sprintf("%v sent it from a %s GID, and this QP's GID index %d is of %s",
 			route.Src, version[route.V1], q.Query().Addr.SGIDIndex, version[!route.V1])
 	}
-	p.dev.Report(problem)
+	p.dev.fabric.Emit(problem)
 	return true
 }

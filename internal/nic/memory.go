@@ -66,9 +66,7 @@ func (pd *PD) Register(l mr.Layout) (m *MR, err error) {
 		return nil, err
 	}
 	c.mrs[m.num] = m
-	if t := c.dev.fabric.trace; t != nil {
-		t.registered(m.Key(), l.Addr, l.Length, l.Access)
-	}
+	c.dev.fabric.step(Created{Origin: c.Origin(), MR: m})
 	m.charge()
 	return m, nil
 }

@@ -1,8 +1,6 @@
 package nic
 
 import (
-	"slices"
-
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -104,10 +102,6 @@ func (m Model) Without(f Feature) Model {
 		l.MaxMW = 0
 	}
 	return m
-}
-
-func expresses(statuses []verbs.Status, s verbs.Status) bool {
-	return statuses == nil || slices.Contains(statuses, s)
 }
 
 // FullModel returns a model that can do all that the engine can on a transport.

@@ -5,7 +5,6 @@ import (
 	"syscall"
 
 	"gsiw/verbs"
-	"gsiw/wire/rocev2"
 )
 
 // AttachMulticast has a UD QP receive what is sent to a group.
@@ -66,19 +65,11 @@ func (q *QP) leaveGroups() {
 	}
 }
 
-// hears reports whether the port's socket can be in the group.
-func (p *Port) hears(group verbs.GID) bool {
-	return p.socket != nil && !p.socket.closed && group.Addr().Is4() == plain(p.listen).Is4()
-}
-
 func (d *Device) joinNetwork(group verbs.GID) error {
 	for _, p := range d.ports {
-		if !p.hears(group) {
-			continue
-		}
-		if err := p.socket.udp.Join(group.Addr()); err != nil {
+		if err := p.net.Join(group); err != nil {
 			d.leaveNetwork(group)
-			return verbs.Errorf(syscall.ENOMEM, "the network does not let %s join %v: %v", d.cfg.Name, group, err)
+			return err
 		}
 	}
 	return nil
@@ -86,24 +77,6 @@ func (d *Device) joinNetwork(group verbs.GID) error {
 
 func (d *Device) leaveNetwork(group verbs.GID) {
 	for _, p := range d.ports {
-		if p.hears(group) {
-			_ = p.socket.udp.Leave(group.Addr()) // it may never have joined
-		}
-	}
-}
-
-// multicast carries packets for one group to every port that has members, the
-// sender's too, and to the network.
-func (p *Port) multicast(packets []rocev2.Packet) {
-	route := &packets[0].Route
-	for _, d := range p.dev.fabric.devices {
-		for _, to := range d.ports {
-			if len(d.registry.groups[route.Dst]) > 0 {
-				to.receive(packets)
-			}
-		}
-	}
-	if p.hears(route.Dst) && route.Src == verbs.GIDOf(p.listen) {
-		p.socket.send(packets)
+		p.net.Leave(group)
 	}
 }

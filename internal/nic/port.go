@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"gsiw/qp"
+	"gsiw/internal/network"
 	"gsiw/verbs"
 )
 
@@ -26,6 +26,7 @@ type Link struct {
 	IfIndex int
 	MAC     [6]byte
 	MTU     verbs.MTU
+	IPMTU   int // the interface's own; if 0, the usual one for MTU
 	Down    bool
 	// Addrs are in the order of the GID table; a zero one is an empty entry.
 	// An iWARP port has them too, although its one GID is its MAC address.
@@ -35,77 +36,77 @@ type Link struct {
 	RoCEv1 bool
 }
 
-// PortCounters count a port's traffic.
-type PortCounters struct {
-	qp.Counters
-	SentPackets, RcvdPackets uint64
-	SentBytes, RcvdBytes     uint64 // of payload on RoCE, and of FPDUs on iWARP
-	Malformed                uint64 // or with a bad ICRC
-	BadPKey                  uint64
-	NoQP                     uint64 // for a QP or group that is not there
-	Lost                     uint64 // to a fault, or because the port was down
-	LinkDowned               uint64
-}
-
 // Port is one port of a device.
 type Port struct {
-	dev      *Device
-	num      uint8
-	link     Link
-	listen   netip.Addr
-	socket   *socket // of a RoCE port that listens
-	counters PortCounters
-	gsiPSN   verbs.PSN
+	dev    *Device
+	link   Link
+	net    *network.Port
+	gsiPSN verbs.PSN
 
-	faultDowns int           // port-down rules in force
-	settled    time.Duration // packets are lost until then
+	forcedDown int           // how many faults keep it so
+	mutedUntil time.Duration // it loses packets until then
 }
 
-func newPort(d *Device, num uint8, cfg PortConfig) (*Port, error) {
-	p := &Port{dev: d, num: num, link: cfg.clone(), listen: cfg.Listen}
-	var err error
-	if p.listen.IsValid() && d.cfg.Model.Transport == verbs.RoCE {
-		p.socket, err = openSocket(p)
+func newPort(d *Device, num uint8, cfg PortConfig) (p *Port, err error) {
+	p = &Port{dev: d, link: cfg.clone()}
+	p.net, err = d.fabric.Switch.AddPort(network.PortConfig{
+		Receiver: receiver{p}, Device: d.cfg.Name, Num: num, Transport: d.cfg.Model.Transport, Link: d.fabric.Link, Listen: cfg.Listen,
+	})
+	if err == nil {
+		p.net.Configure(p.link.Addrs, p.link.ipMTU())
 	}
 	return p, err
+}
+
+// ipMTU returns the size of the largest IP packet: 1500 for a path MTU of 1024,
+// and a jumbo frame for 4096.
+func (l Link) ipMTU() int {
+	const jumbo, slack = 9000, 1500 - 1024
+	switch {
+	case l.IPMTU != 0:
+		return l.IPMTU
+	case l.MTU == verbs.MTU4096:
+		return jumbo
+	}
+	return l.MTU.Bytes() + slack
 }
 
 // clone copies l, with the addresses as a GID table can hold them.
 func (l Link) clone() Link {
 	l.Addrs = slices.Clone(l.Addrs[:min(len(l.Addrs), GIDTableLen)])
 	for i, a := range l.Addrs {
-		l.Addrs[i] = plain(a)
+		l.Addrs[i] = network.Plain(a)
 	}
 	return l
-}
-
-func plain(a netip.Addr) netip.Addr { return a.Unmap().WithZone("") }
-
-func (p *Port) close() {
-	if p.socket != nil {
-		p.socket.close()
-	}
 }
 
 // Device returns the device that the port is on.
 func (p *Port) Device() *Device { return p.dev }
 
 // Num returns the port's number.
-func (p *Port) Num() uint8 { return p.num }
+func (p *Port) Num() uint8 { return p.net.Num }
 
 // Link returns the state of the port's interface. Active says if the port is up.
 func (p *Port) Link() Link { return p.link.clone() }
 
 // Listen returns the port's address on the network, which is zero if it is private.
-func (p *Port) Listen() netip.Addr { return p.listen }
+func (p *Port) Listen() netip.Addr { return p.net.Listen }
 
-// Counters returns the port's counters.
-func (p *Port) Counters() PortCounters { return p.counters }
+// Net returns the port's place on the network, which has its counters and streams.
+func (p *Port) Net() *network.Port { return p.net }
 
 // Active reports whether the port is up.
-func (p *Port) Active() bool { return !p.link.Down && p.faultDowns == 0 }
+func (p *Port) Active() bool { return !p.link.Down && p.forcedDown == 0 }
 
-func (p *Port) carries() bool { return p.Active() && p.dev.Up() && p.dev.fabric.now >= p.settled }
+// ForceDown keeps the port down until restore is called. It then goes on losing
+// packets for as long as that says, as a link does while a switch learns of it.
+func (p *Port) ForceDown() (restore func(mute time.Duration)) {
+	p.change(func() { p.forcedDown++ })
+	return func(mute time.Duration) {
+		p.mutedUntil = max(p.mutedUntil, p.dev.fabric.Now()+mute)
+		p.change(func() { p.forcedDown-- })
+	}
+}
 
 // SetLink follows a change of the interface, and raises the events for it.
 func (p *Port) SetLink(l Link) { p.change(func() { p.link = l.clone() }) }
@@ -114,24 +115,26 @@ func (p *Port) SetLink(l Link) { p.change(func() { p.link = l.clone() }) }
 func (p *Port) change(fn func()) {
 	wasActive, addrs := p.Active(), slices.Clone(p.link.Addrs)
 	fn()
+	p.net.Configure(p.link.Addrs, p.link.ipMTU())
 	d := p.dev
-	d.fabric.indexPorts()
-	d.fabric.announce(d, PortChanged) // first, so that a woken program finds sysfs current
+	d.announce(PortChanged)
+	// Behind the calls that bring sysfs up to date, so that a woken program finds it so.
+	raise := func(e verbs.Event) { d.fabric.Outside(nil, func() { d.Raise(e, p.Num()) }) }
 	switch {
 	case wasActive && !p.Active():
-		p.counters.LinkDowned++
-		d.raise(verbs.EventPortErr, p.num)
+		p.net.Counters.LinkDowned++
+		raise(verbs.EventPortErr)
 	case !wasActive && p.Active():
-		d.raise(verbs.EventPortActive, p.num)
+		raise(verbs.EventPortActive)
 	}
 	if d.cfg.Model.Transport == verbs.RoCE && !slices.Equal(addrs, p.link.Addrs) {
-		d.raise(verbs.EventGIDChange, p.num)
+		raise(verbs.EventGIDChange)
 	}
 }
 
-// moveGID moves the port's main address to the next empty entry of the table,
+// MoveGID moves the port's main address to the next empty entry of the table,
 // as happens when an address goes and returns while its old entry is in use.
-func (p *Port) moveGID() {
+func (p *Port) MoveGID() {
 	addrs := append(p.link.Addrs, make([]netip.Addr, GIDTableLen-len(p.link.Addrs))...)
 	from := p.mainIndex(true)
 	if from < 0 {

@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"gsiw/internal/engine"
+	"gsiw/internal/network"
 	"gsiw/qp"
 	"gsiw/reset"
 	"gsiw/verbs"
@@ -29,32 +31,31 @@ type QPConfig struct {
 
 // QP is a queue pair.
 type QP struct {
-	pd    *PD
-	ctx   *Context
-	cfg   QPConfig
-	num   verbs.QPN
-	order int
-	core  *qp.QP
-	port  *Port
-	peer  netip.Addr
+	pd   *PD
+	ctx  *Context
+	cfg  QPConfig
+	num  verbs.QPN
+	flow network.Flow
+	core *qp.QP
+	port *Port
+	peer netip.Addr
 
 	sq, rq   *reset.Doorbell
 	sendRing SendRing
 	recvRing RecvRing // that of its SRQ, if it has one
 	groups   []verbs.GID
-	failure  *verbs.Failure // the latest that was reported
+	heard    *network.Flow // the peer whose packets it is acting on, if that is in memory
 
-	// Scheduling.
-	ready, urgent bool // which of the engine's queues it is in
-	bulk          bool // the last request to succeed was large
-	watchPeriod   time.Duration
-	destroyed     bool
-	timer         *Timer
-	share         share   // of the window to a remote peer
-	stream        *Stream // iWARP
+	sender, answerer *engine.Task
+	timer            *engine.Timer
+	watchPeriod      time.Duration
+	holds            int
+	bulk             bool // the last request to succeed was large
+	destroyed        bool
 
-	faults qpFaults
-	trace  *qpTracer // nil if there is none
+	share network.Share // RoCE, toward another machine
+	conn  *connection   // iWARP
+	mss   int
 }
 
 // CreateQP makes a queue pair, in the RESET state.
@@ -115,31 +116,36 @@ func (q *QP) build(sq SendRing, rq RecvRing) {
 		Num: q.num, Type: cfg.Type, Transport: model.Transport, SignalAll: cfg.SignalAll,
 		Opcodes: model.Opcodes, MaxReadSGE: int(model.Limits.MaxSGERd),
 		PD: q.pd.core, SendCQ: cfg.SendCQ.core, RecvCQ: cfg.RecvCQ.core, SQ: sq, RQ: rq,
-		Host: qpHost{q}, Batch: f.batch, Counters: &q.port.counters.Counters,
+		Host: qpHost{q}, Batch: f.batch, Counters: &q.port.net.Counters.Counters,
 	}
 	if cfg.SRQ != nil {
 		core.SRQ, rq = cfg.SRQ.core, cfg.SRQ.queue
 		cfg.SRQ.users++
 	}
-	if f.trace != nil {
-		q.trace = f.trace.watchQP(q, sq, rq)
-		core.Observer = q.trace
+	if f.Steps {
+		core.Observer = qpSteps{q}
+		f.watchDoorbell(q.sq, q.origin())
+		f.watchDoorbell(q.rq, q.origin())
 	}
 	q.core, q.sendRing, q.recvRing = qp.New(core), sq, rq
 	q.timer = f.NewTimer(q.expire)
+	q.sender, q.answerer = f.NewTask(engine.Request, q.turn), f.NewTask(engine.Answer, q.answer)
 	f.qpOrder++
-	q.order = f.qpOrder
+	q.flow = network.Flow{PID: q.ctx.cfg.PID, Order: f.qpOrder, QPN: q.num}
+	f.step(Created{Origin: q.origin()})
 	q.pd.users++
 	q.ctx.qps[q], cfg.SendCQ.users[q], cfg.RecvCQ.users[q] = struct{}{}, struct{}{}, struct{}{}
 }
 
 func (q *QP) fabric() *Fabric { return q.ctx.dev.fabric }
 
+func (q *QP) origin() Origin { return Origin{q.ctx.dev, q.ctx.cfg.PID, q} }
+
 // Num returns the QP number.
 func (q *QP) Num() verbs.QPN { return q.num }
 
 // Order returns the QP's place, from 1, among all that the fabric has made.
-func (q *QP) Order() int { return q.order }
+func (q *QP) Order() int { return q.flow.Order }
 
 // Config returns how the QP was made, with the granted sizes.
 func (q *QP) Config() QPConfig { return q.cfg }
@@ -149,6 +155,9 @@ func (q *QP) Context() *Context { return q.ctx }
 
 // PD returns the QP's domain.
 func (q *QP) PD() *PD { return q.pd }
+
+// Port returns the port that the QP is on.
+func (q *QP) Port() *Port { return q.port }
 
 // Peer returns the address of a connected QP's peer, or zero.
 func (q *QP) Peer() netip.Addr { return q.peer }
@@ -176,6 +185,17 @@ func (q *QP) SQDoorbell() *reset.Doorbell { return q.sq }
 // RQDoorbell is SQDoorbell for receives, which need not ring it. It is nil with an SRQ.
 func (q *QP) RQDoorbell() *reset.Doorbell { return q.rq }
 
+// Raise gives the program an asynchronous event about the QP.
+func (q *QP) Raise(e verbs.Event) {
+	q.fabric().raise(Raised{Origin: q.origin(), Event: e}, q.cfg.Event)
+}
+
+// Fail moves the QP to ERR and raises e, unless it is there already.
+func (q *QP) Fail(e verbs.Event, f *verbs.Failure) { q.core.Fail(e, f) }
+
+// Destroyed reports whether the QP has gone.
+func (q *QP) Destroyed() bool { return q.destroyed }
+
 // Abort is for a card on which a failed request always stops its QP and raises an
 // event. It does both once the engine has published that request's completion.
 func (q *QP) Abort(e verbs.Event, f *verbs.Failure) {
@@ -183,7 +203,7 @@ func (q *QP) Abort(e verbs.Event, f *verbs.Failure) {
 		switch {
 		case q.destroyed || q.State() == verbs.StateReset:
 		case q.State() == verbs.StateErr:
-			raise(q.cfg.Event, e)
+			q.Raise(e)
 		default:
 			q.core.Fail(e, f)
 		}
@@ -198,7 +218,7 @@ func (q *QP) deliverSQ(value uint64, _ bool) {
 func (q *QP) deliverRQ(value uint64, _ bool) {
 	q.recvRing.Rung(value)
 	if q.core.Watching() {
-		q.wake()
+		q.sender.Wake()
 	}
 }
 
@@ -207,7 +227,7 @@ func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	toError := mask&verbs.AttrState != 0 && a.State == verbs.StateErr
 	if q.ctx.dead {
 		if closing := mask&verbs.AttrState != 0 && a.State == verbs.StateSQD && q.iWARP(); toError || closing {
-			q.wake()
+			q.sender.Wake()
 			return nil // it is there already
 		}
 		return q.ctx.usable()
@@ -220,19 +240,20 @@ func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 		return err
 	}
 	if mask&verbs.AttrState != 0 && a.State >= verbs.StateSQD {
-		q.fabric().poll() // what was posted before this call is seen before it
+		q.fabric().Poll() // what was posted before this call is seen before it
 	}
 	q.port = port
-	q.core.SetCounters(&port.counters.Counters)
+	q.core.SetCounters(&port.net.Counters.Counters)
 	if path != nil {
 		q.peer = a.Addr.DGID.Addr()
-		q.share.leave()
+		q.share.Leave()
 		if path.Remote && q.cfg.Type == verbs.RC {
-			q.share.join(q, path.Route.Dst)
+			q.share.Join(port.net, path.Route.Dst, q.sender)
 		}
 	}
 	q.core.Modify(a, mask, path)
-	q.review()
+	q.flow.FirstPSN, q.flow.PeerFirstPSN = q.core.FirstPSNs()
+	q.schedule()
 	return nil
 }
 
@@ -289,8 +310,8 @@ func (q *QP) destroy() {
 	q.closeStream()
 	q.core.Close()
 	q.timer.Stop()
-	q.share.leave()
-	q.fabric().faults.forget(q)
+	q.share.Leave()
+	q.fabric().Emit(Destroyed{q.origin()})
 	for _, w := range q.ctx.mws {
 		w.core.Disown(q.num)
 	}

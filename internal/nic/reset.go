@@ -1,10 +1,6 @@
 package nic
 
 import (
-	"cmp"
-	"maps"
-	"slices"
-
 	"gsiw/reset"
 	"gsiw/verbs"
 )
@@ -12,11 +8,11 @@ import (
 // Reset resets or removes the device.
 func (d *Device) Reset(r reset.Request) {
 	if d.Up() {
-		d.fabric.poll() // a request posted before the reset is outstanding, not late
+		d.fabric.Poll() // a request posted before the reset is outstanding, not late
 	}
-	d.sequence.Start(resetSteps{d}, d.fabric.now, r)
+	d.sequence.Start(resetSteps{d}, d.fabric.Now(), r)
 	if when, ok := d.sequence.Deadline(); ok {
-		d.back.setAt(when)
+		d.back.SetAt(when)
 	} else {
 		d.back.Stop()
 	}
@@ -32,20 +28,15 @@ func (d *Device) Restore() {
 type resetSteps struct{ *Device }
 
 func (d resetSteps) Halt() {
-	for _, q := range d.liveQPs() {
+	for _, q := range d.LiveQPs() {
 		q.leaveGroups()
 		q.core.Halt()
 	}
 	for _, c := range d.liveContexts() {
 		c.ownFlush = c.cfg.Halted != nil && c.cfg.Halted()
 	}
-	// The host's TCP stack outlives the device, and resets its connections.
-	streams := slices.SortedFunc(maps.Keys(d.streams), func(a, b *Stream) int { return cmp.Compare(a.id, b.id) })
-	for _, s := range streams {
-		s.Abort()
-	}
-	for _, l := range d.listeners {
-		l.Close()
+	for _, p := range d.ports {
+		p.net.Reset()
 	}
 }
 
@@ -69,12 +60,12 @@ func (d resetSteps) Unregister() {
 		c.dead = true
 		c.raise(verbs.EventDeviceFatal, 0)
 	}
-	d.fabric.announce(d.Device, Unregistered)
+	d.announce(Unregistered)
 }
 
 func (d resetSteps) Register() {
 	d.index = d.fabric.nextIndex
 	d.fabric.nextIndex++
 	d.registry = newRegistry(&d.cfg.Model.Limits, d.registry)
-	d.fabric.announce(d.Device, Registered)
+	d.announce(Registered)
 }

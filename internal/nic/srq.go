@@ -49,10 +49,8 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (s *SRQ, err error) {
 		delete(c.registry.srqs.used, s.num)
 		return nil, err
 	}
-	s.core = qp.NewSRQ(s.queue, pd.core, func() { raise(s.event, verbs.EventSRQLimitReached) })
-	if t := c.dev.fabric.trace; t != nil {
-		t.watchSRQ(s)
-	}
+	s.core = qp.NewSRQ(s.queue, pd.core, func() { s.Raise(verbs.EventSRQLimitReached) })
+	c.dev.fabric.step(Created{Origin: c.Origin(), SRQ: s})
 	c.srqs[s.num] = s
 	pd.users++
 	return s, nil
@@ -74,6 +72,12 @@ func (s *SRQ) PD() *PD { return s.pd }
 // Attr returns the granted sizes and the armed limit.
 func (s *SRQ) Attr() SRQAttr {
 	return SRQAttr{MaxWR: s.attr.MaxWR, MaxSGE: s.attr.MaxSGE, Limit: s.core.Limit()}
+}
+
+// Raise gives the program an asynchronous event about the queue.
+func (s *SRQ) Raise(e verbs.Event) {
+	c := s.pd.ctx
+	c.dev.fabric.raise(Raised{Origin: c.Origin(), Event: e, SRQ: s}, s.event)
 }
 
 // SetLimit arms the limit event.

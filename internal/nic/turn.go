@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"time"
 
+	"gsiw/internal/network"
 	"gsiw/qp"
 	"gsiw/verbs"
+	"gsiw/wire/rocev2"
 )
 
 // A QP in error gets turns by the clock, since new receives ring no doorbell.
@@ -15,133 +17,141 @@ const (
 	maxWatchPeriod = 100 * time.Millisecond
 )
 
-// wake queues the QP for a turn.
-func (q *QP) wake() {
-	if !q.ready {
-		q.ready = true
-		q.fabric().ready.push(q)
-	}
-}
-
-// hasten gives a QP that has just received, and has something to send, a turn
-// ahead of the others. Its peer's timer is running.
-func (q *QP) hasten() {
-	if q.core.Answering() && !q.urgent {
-		q.urgent = true
-		q.fabric().urgent.push(q)
-	}
-}
-
-// answer lets the QP send one batch of responses, and returns as turn does. The
-// QP is in the ready queue too, where it finishes what is left.
-func (q *QP) answer() int {
-	if q.destroyed || q.port.congested() {
-		return 0
-	}
-	q.core.Answer()
-	q.port.send(q, q.fabric().batch.Packets)
-	return q.endTurn()
-}
-
-// turn lets the QP send one batch, and returns its size in packets of the largest MTU.
+// turn lets the QP send one batch, and returns its size.
 func (q *QP) turn() int {
-	f, more := q.fabric(), false
 	switch {
 	case q.destroyed:
 		return 0
 	case q.iWARP():
-		more = q.turnStream()
-	case q.port.congested() && !q.core.Watching():
-		q.port.socket.waiting[q] = struct{}{}
+		return q.turnIWARP()
+	case !q.core.Watching() && q.port.net.Congested(q.sender):
 		return 0
-	default:
-		more = q.core.Transmit(f.now, q.share.credit())
-		q.port.send(q, f.batch.Packets)
 	}
-	if more {
-		q.wake()
+	if q.core.Transmit(q.fabric().Now(), q.share.Credit()) {
+		q.sender.Wake()
 	}
-	return q.endTurn()
+	return q.send()
 }
 
-func (q *QP) endTurn() int {
-	f := q.fabric()
-	q.review()
-	size := f.batch.Size() / verbs.MTU4096.Bytes()
-	if size > 0 {
-		f.tick()
+// answer is a turn for responses alone, which goes ahead of other QPs' requests.
+// The QP has an ordinary turn coming too, in which it finishes what is left.
+func (q *QP) answer() int {
+	if q.destroyed || q.port.net.Congested(q.sender) {
+		return 0
 	}
+	q.core.Answer()
+	return q.send()
+}
+
+func (q *QP) send() int {
+	batch := q.fabric().batch
+	size := batch.Size()
+	q.port.net.Send(&q.flow, batch)
+	q.schedule()
 	return size
 }
 
-// review brings the engine up to date with what the QP waits for. The timer is
-// only ever moved earlier, so a stream of ACKs does not touch it.
-func (q *QP) review() {
+func (q *QP) receive(from *network.Flow, packets []rocev2.Packet) {
+	q.heard = from
+	q.core.Receive(q.fabric().Now(), packets)
+	if q.heard = nil; q.core.Answering() {
+		q.answerer.Wake()
+	}
+	q.schedule()
+}
+
+// schedule tells the engine and the network what the QP waits for. The timer is
+// only ever moved earlier, so a run of ACKs does not touch it.
+func (q *QP) schedule() {
 	if deadline := q.core.Deadline(); deadline != 0 {
-		q.timer.setBy(deadline)
+		q.timer.SetBy(deadline)
 	}
 	if q.core.Watching() {
-		q.timer.setBy(q.fabric().now + max(q.watchPeriod, minWatchPeriod))
+		q.timer.SetBy(q.fabric().Now() + max(q.watchPeriod, minWatchPeriod))
 	}
-	q.share.update()
+	q.share.Update(q.core.InFlight(), q.core.Starved())
 }
 
 func (q *QP) expire() {
-	q.core.Expire(q.fabric().now)
+	q.core.Expire(q.fabric().Now())
 	if q.core.Watching() {
 		q.watchPeriod = min(2*max(q.watchPeriod, minWatchPeriod), maxWatchPeriod)
-		q.wake()
+		q.sender.Wake()
 	}
-	q.review()
+	q.schedule()
+}
+
+// bulkSize is the message whose copying takes about as long as a trapped call.
+const bulkSize = 32 << 10
+
+// Pipelined reports whether the QP sends large messages, for a program that has
+// not waited for the last completion. Its doorbells are then best left to Post, so
+// that the program posts on one core while the engine copies on another.
+func (q *QP) Pipelined() bool {
+	f := q.fabric()
+	return q.bulk && !f.Virtual() && !f.Steps && (q.core.Outstanding() > 0 || q.cfg.SendCQ.ring.Pending())
+}
+
+// Hold keeps the QP from starting send requests, until release is called.
+func (q *QP) Hold() (release func()) {
+	q.holds++
+	q.core.Hold(true)
+	return func() {
+		q.holds--
+		q.core.Hold(q.holds > 0)
+	}
 }
 
 // qpHost is a QP as its protocol code sees it.
 type qpHost struct{ *QP }
 
-func (q qpHost) Wake() { q.wake() }
+func (q qpHost) Wake() { q.sender.Wake() }
 
-func (q qpHost) Event(e verbs.Event) {
-	raise(q.cfg.Event, e)
-}
+func (q qpHost) Event(e verbs.Event) { q.Raise(e) }
 
 func (q qpHost) Moved(from, to verbs.QPState, f *verbs.Failure) {
-	if q.trace != nil {
-		q.trace.moved(from, to, f)
-	}
-	if f != nil && f != q.failure {
-		q.report(fmt.Sprintf("%v to %v", from, to), f)
-	}
+	q.explain(f)
+	q.flow.Failure, q.watchPeriod = f, 0
+	q.fabric().Emit(Moved{q.origin(), from, to, f})
 	if q.cfg.Moved != nil {
 		q.cfg.Moved(to, f)
 	}
-	q.watchPeriod = 0
 	if to == verbs.StateReset {
 		q.closeStream()
 		q.sq.Forget()
 		if q.rq != nil {
 			q.rq.Forget()
 		}
-		q.faults.tries, q.faults.olderTries = nil, nil
 	}
 }
 
-func (q qpHost) Waiting(reason string) {
-	q.ctx.dev.Report(Problem{PID: q.ctx.cfg.PID, QPN: q.num, What: "a request waits", Reason: reason})
+// explain replaces a guess at why the peer has refused a request, when the peer
+// is in memory and has said why. A failure without a cause came from a NAK or a Terminate.
+func (q *QP) explain(f *verbs.Failure) {
+	if peer := q.heard; f != nil && f.Cause == verbs.CauseNone && peer != nil && peer.Failure != nil && peer != &q.flow {
+		f.Reason = fmt.Sprintf("QP %d at %v has failed: %s", peer.QPN, q.peer, peer.Failure.Reason)
+	}
 }
+
+func (q qpHost) Waiting(reason string) { q.fabric().Emit(Waiting{q.origin(), reason}) }
 
 func (q qpHost) Route(a *verbs.AHAttr) (qp.Path, error) {
 	if a.Port == 0 {
-		a.Port = q.port.num
+		a.Port = q.port.Num()
 	}
-	_, path, err := q.ctx.dev.resolve(a)
+	_, path, err := q.ctx.dev.route(a)
 	return path, err
 }
 
+func (q qpHost) InspectSend(wr *verbs.SendWR) qp.Verdict {
+	q.ctx.dev.stats.SendRequests++
+	return q.fabric().Faults.Send(q.QP, wr)
+}
+
+func (q qpHost) InspectRecv() qp.Verdict { return q.fabric().Faults.Recv(q.QP) }
+
 func (q qpHost) Completed(c *verbs.Completion) {
-	if q.trace != nil {
-		q.trace.completed(c)
-	}
-	stats := &q.ctx.dev.stats
+	f, stats := q.fabric(), &q.ctx.dev.stats
 	switch {
 	case c.Status == verbs.Success:
 		stats.Succeeded++
@@ -155,16 +165,9 @@ func (q qpHost) Completed(c *verbs.Completion) {
 		q.watchPeriod = 0
 	default:
 		stats.Failed++
-		what := c.Opcode.String()
-		if c.Recv {
-			what = "recv"
-		}
-		q.report(fmt.Sprintf("%s: %v", what, c.Status), c.Failure)
+		q.explain(c.Failure)
 	}
-	q.fabric().markActive()
-}
-
-func (q *QP) report(what string, f *verbs.Failure) {
-	q.failure = f
-	q.fabric().report(Problem{Device: q.ctx.dev.cfg.Name, PID: q.ctx.cfg.PID, QPN: q.num, What: what, Reason: f.Reason})
+	if f.MarkActive(); f.Steps || c.Failure != nil {
+		f.Emit(Completed{q.origin(), c})
+	}
 }

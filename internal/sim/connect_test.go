@@ -6,7 +6,7 @@ import (
 
 	"gsiw/internal/cm"
 	"gsiw/internal/mad"
-	"gsiw/internal/nic"
+	"gsiw/internal/network"
 	"gsiw/qp"
 	"gsiw/verbs"
 	"gsiw/wire/iwarp"
@@ -53,10 +53,10 @@ func (quietHandler) Closed(error) {}
 
 func (w *world) dial(a, b *end) {
 	addr := netip.AddrPortFrom(b.host.addr, 7471)
-	var accepted *nic.Stream
-	l, err := b.host.dev.Listen(addr, func(s *nic.Stream) nic.StreamHandler { accepted = s; return quietHandler{} })
+	var accepted *network.Stream
+	l, err := b.host.dev.Ports()[0].Net().Accept(addr, func(s *network.Stream) network.Handler { accepted = s; return quietHandler{} })
 	w.check(err)
-	dialled := a.host.dev.Ports()[0].Dial(netip.AddrPortFrom(a.host.addr, 40000), addr, quietHandler{})
+	dialled := a.host.dev.Ports()[0].Net().Dial(b.host.dev.Ports()[0].Net(), netip.AddrPortFrom(a.host.addr, 40000), addr, quietHandler{})
 	w.fabric.Advance(0)
 	l.Close()
 	depth := pick(w, 1, 2, 16)

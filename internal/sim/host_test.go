@@ -46,7 +46,7 @@ type host struct {
 func newHost(w *world, name string, addr netip.Addr) *host {
 	h := &host{w: w, addr: addr, blocking: w.chance(0.5), events: map[verbs.Event]int{}, sums: map[uint64]bool{}, ends: map[verbs.QPN]*end{}}
 	var err error
-	h.dev, err = w.fabric.AddDevice(nic.Config{
+	h.dev, err = w.machine.AddDevice(nic.Config{
 		Name: name, GUID: uint64(addr.As4()[3]), Model: nic.FullModel(w.transport),
 		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU4096, Addrs: []netip.Addr{addr}}}},
 	})

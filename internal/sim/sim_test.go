@@ -30,7 +30,7 @@ func TestLossIsInvisible(t *testing.T) {
 		w.connect()
 		w.injectSome(w.survivableFaults())
 		w.work(1+w.rand.IntN(200), func() {})
-		w.settle()
+		w.runToRest()
 		w.checkAllSucceeded()
 		w.finish()
 	})
@@ -49,7 +49,7 @@ func chaos(w *world) {
 			w.inject(faults[w.rand.IntN(len(faults))])
 		}
 	})
-	w.settle()
+	w.runToRest()
 	w.finish()
 }
 
@@ -70,7 +70,7 @@ func TestResetAnywhere(t *testing.T) {
 		if victim.dev.Resets() == 0 {
 			w.inject("reset,dev=" + victim.dev.Name())
 		}
-		w.settle()
+		w.runToRest()
 		victim.checkDrained()
 		if victim.events[verbs.EventDeviceFatal] != 1 || !victim.dev.Up() {
 			w.failf("%d DEVICE_FATAL events, and the device is %v", victim.events[verbs.EventDeviceFatal], victim.dev.Phase())
@@ -85,8 +85,8 @@ func TestSeedRepeats(t *testing.T) {
 		w.connect()
 		w.injectSome(w.survivableFaults())
 		w.work(100, func() {})
-		w.settle()
-		return fmt.Sprint(w.hosts[0].dev.Ports()[0].Counters(), w.hosts[1].dev.Ports()[0].Counters())
+		w.runToRest()
+		return fmt.Sprint(w.hosts[0].dev.Ports()[0].Net().Counters, w.hosts[1].dev.Ports()[0].Net().Counters)
 	}
 	for seed := range uint64(20) {
 		if a, b := run(seed), run(seed); a != b {

@@ -24,7 +24,7 @@ func TestTrace(t *testing.T) {
 		traced, plain := newTracedWorld(t, seed, out), newWorld(t, seed)
 		chaos(traced)
 		chaos(plain)
-		out.Close()
+		_ = out.Close() // memory does not fail
 		if !slices.Equal(traced.log, plain.log) {
 			t.Fatalf("seed %d runs differently with a trace", seed)
 		}

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"time"
 
 	"gsiw/internal/cm"
-	"gsiw/internal/fault"
-	"gsiw/internal/nic"
+	machine "gsiw/internal/host"
+	"gsiw/internal/observe"
+	"gsiw/internal/rack"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
@@ -23,7 +25,8 @@ type world struct {
 	t         reporter
 	seed      uint64
 	rand      *rand.Rand
-	fabric    *nic.Fabric
+	fabric    *rack.Rack
+	machine   *machine.Host
 	transport verbs.Transport
 	hosts     [2]*host
 	ends      []*end
@@ -39,10 +42,14 @@ func newWorld(t reporter, seed uint64) *world { return newTracedWorld(t, seed, n
 func newTracedWorld(t reporter, seed uint64, out *trace.Writer) *world {
 	w := &world{t: t, seed: seed, rand: rand.New(rand.NewPCG(seed, 0))}
 	w.transport = pick(w, verbs.RoCE, verbs.RoCE, verbs.IWARP)
-	var err error
-	w.fabric, err = nic.New(nic.Options{Virtual: true, Seed: seed, Trace: out, Problem: func(p nic.Problem) { w.logf("%+v", p) }})
-	w.check(err)
-	w.cm = cm.New(w.fabric, seed)
+	var taps []rack.Tap
+	if out != nil {
+		taps = append(taps, observe.Trace(out))
+	}
+	w.fabric = rack.NewVirtual(seed, taps...)
+	w.fabric.Observers = append(w.fabric.Observers, &observe.Reasons{Tell: func(p observe.Problem) { w.logf("%v", p) }})
+	w.machine = machine.New(w.fabric.Fabric)
+	w.cm = cm.New(w.machine, seed)
 	for i := range w.hosts {
 		w.hosts[i] = newHost(w, fmt.Sprint("dev", i), netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i)}))
 	}
@@ -72,10 +79,14 @@ func pick[T any](w *world, choices ...T) T { return choices[w.rand.IntN(len(choi
 
 func (w *world) inject(text string) {
 	w.logf("inject %s", text)
-	rule, err := fault.Parse(text)
+	_, err := w.fabric.Injector.Add(text)
 	w.check(err)
-	_, err = w.fabric.Inject(rule)
-	w.check(err)
+}
+
+func (w *world) clearFaults() {
+	for _, a := range slices.Clone(w.fabric.Injector.Rules().Rules()) {
+		w.fabric.Injector.Clear(a.ID)
+	}
 }
 
 func (w *world) injectSome(rules []string) {
@@ -136,8 +147,8 @@ func (w *world) work(steps int, between func()) {
 	}
 }
 
-// settle lets all the work finish that can.
-func (w *world) settle() {
+// runToRest lets all the work finish that can.
+func (w *world) runToRest() {
 	for _, e := range w.ends {
 		e.postOwedRecvs()
 	}
@@ -163,11 +174,11 @@ func (w *world) quiet() bool {
 
 // finish drains the QPs as a program would, checks memory, and looks for leaks.
 func (w *world) finish() {
-	w.fabric.ClearFaults()
+	w.clearFaults()
 	for _, e := range w.ends {
 		w.check(e.qp.Modify(&verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState))
 	}
-	w.settle()
+	w.runToRest()
 	for _, h := range w.hosts {
 		h.checkDrained()
 		h.checkMemory()
@@ -182,7 +193,7 @@ func (w *world) finish() {
 			w.failf("%s still has %d doorbells and %d contexts", h.dev.Name(), n, len(h.dev.Contexts()))
 		}
 	}
-	if !w.fabric.Idle() {
+	if !w.fabric.Idle() || !w.fabric.Switch.Idle() {
 		w.failf("the fabric still has work, timers or streams")
 	}
 }

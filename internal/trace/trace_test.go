@@ -23,7 +23,9 @@ func TestLayoutIsWrittenOnce(t *testing.T) {
 	for range 2 {
 		w.Write(&Record{Time: 7, Kind: KindWQE, WRID: 1<<64 - 1, Bytes: e.Bytes, Parts: e.Parts}, e.Layouts...)
 	}
-	w.Close()
+	if err := w.Close(); err != nil {
+		t.Fatal(err)
+	}
 	want := `{"gsiwd_trace":1,"start":"1970-01-01T00:00:00Z"}
 {"t":7,"kind":"layout","layout":{"name":"pair","fields":[{"name":"a","bit":0,"width":8},{"name":"b","bit":8,"width":8}]}}
 ` + strings.Repeat(`{"t":7,"kind":"wqe","wr_id":"0xffffffffffffffff","bytes":"01020304","parts":[{"layout":"pair","at":0},{"layout":"pair","at":2}]}
@@ -42,9 +44,8 @@ func TestFullDiskIsReportedOnce(t *testing.T) {
 	for range 3 * writeBuffer / 10 {
 		w.Write(&Record{Kind: KindVerb})
 	}
-	w.Close()
-	if len(failures) != 1 || !errors.Is(failures[0], syscall.ENOSPC) {
-		t.Errorf("reported %v", failures)
+	if err := w.Close(); len(failures) != 1 || !errors.Is(failures[0], syscall.ENOSPC) || !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("reported %v, and then %v", failures, err)
 	}
 }
 

@@ -3,6 +3,7 @@ package trace
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -26,6 +27,7 @@ type Writer struct {
 	layouts map[*Layout]bool
 	failed  func(error)
 	stopped bool
+	err     error
 }
 
 // Create is NewWriter on a file that it creates or truncates.
@@ -79,7 +81,7 @@ func (w *Writer) line(value any) {
 
 func (w *Writer) check(err error) {
 	if err != nil && !w.stopped {
-		w.stopped = true
+		w.stopped, w.err = true, fmt.Errorf("the trace is incomplete: %w", err)
 		w.failed(err)
 	}
 }
@@ -100,10 +102,12 @@ func (w *Writer) flush() {
 }
 
 // Close flushes and closes the file. What is written afterwards is dropped.
-func (w *Writer) Close() {
+// It returns the first failure.
+func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.flush()
 	w.check(w.file.Close())
 	w.stopped = true
+	return w.err
 }

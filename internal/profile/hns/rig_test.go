@@ -6,9 +6,11 @@ import (
 	"testing"
 
 	"gsiw/internal/arena"
+	"gsiw/internal/host"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
+	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
 
@@ -38,8 +40,7 @@ const (
 
 func newRig(t testing.TB, room int, options map[string]string) *rig {
 	card := must(Profile.Configure(verbs.RoCE, options))
-	fabric := must(nic.New(nic.Options{Virtual: true}))
-	t.Cleanup(fabric.Close)
+	fabric := host.New(rack.NewVirtual(0).Fabric)
 	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
 	device := must(fabric.AddDevice(nic.Config{Name: "hns_0", Model: card.Model, Ports: []nic.PortConfig{{Link: link}}}))
 	env := &profile.Env{Context: must(device.Open(nic.ContextConfig{})), Arena: must(arena.New("test")), Warn: func(reason string) { t.Log(reason) }}

@@ -173,7 +173,7 @@ func TestReplayTakesTheRecord(t *testing.T) {
 	if r.window.Poll(); sq.waiting() != 3 {
 		t.Errorf("%d requests wait once the record has caught up, want 3", sq.waiting())
 	}
-	if sq.Rung(1<<16|testQPN); sq.waiting() != 3 {
+	if sq.Rung(1<<16 | testQPN); sq.waiting() != 3 {
 		t.Error("an old value took the queue back")
 	}
 }

@@ -6,8 +6,10 @@ import (
 	"testing"
 
 	"gsiw/internal/arena"
+	"gsiw/internal/host"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
+	"gsiw/internal/rack"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
@@ -94,7 +96,7 @@ func TestImpossibleProducerIndex(t *testing.T) {
 }
 
 func newCQ(t *testing.T, entries uint32) (q *completionQueue, warnings *[]string) {
-	fabric := must(nic.New(nic.Options{Virtual: true}))
+	fabric := host.New(rack.NewVirtual(0).Fabric)
 	dev := must(fabric.AddDevice(nic.Config{Model: nic.FullModel(verbs.RoCE)}))
 	warnings = new([]string)
 	q = &completionQueue{ctx: &context{env: &profile.Env{

@@ -50,12 +50,12 @@ func (u *userID) Request(id *cm.ID, e cm.Event) bool {
 }
 
 func (u *userID) enqueue(e *event) {
-	if f := u.channel.fabric; f.Tracing() {
+	if f := u.channel.fabric; f.Steps {
 		var failure error
 		if e.Reason != "" {
 			failure = e.Err()
 		}
-		f.CMEvent(u.Call(0), e.Type.String(), failure)
+		f.Emit(cm.Raised{Origin: u.Call(0).Origin(), Type: e.Type, Err: failure})
 	}
 	e.id, e.link = u, u.channel.events.PushBack(e)
 	u.unread = append(u.unread, e)

@@ -62,7 +62,7 @@ func (u *userID) destroy() {
 }
 
 func (c *call) createID(cmd createIDCmd) error {
-	owner := cm.Owner{PID: c.caller.Process().PID(), Name: c.caller.Process().Name()}
+	owner := cm.Owner{PID: c.caller.Process().PID(), Name: c.command}
 	id, err := c.manager.NewID(owner, mad.PortSpace(cmd.Space), verbs.QPType(cmd.QPType))
 	if err != nil {
 		return err

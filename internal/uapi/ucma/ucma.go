@@ -5,18 +5,18 @@ package ucma
 import (
 	"container/list"
 	"encoding/binary"
-	"fmt"
 
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/cm"
+	"gsiw/internal/engine"
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
-// Server is the rdma_cm device. The fabric's lock guards it and its channels.
+// Server is the rdma_cm device. It and its channels change only inside the engine.
 type Server struct {
 	fabric   *nic.Fabric
 	manager  *cm.Manager
@@ -38,9 +38,7 @@ func (s *Server) Open(opener uapi.Process) (uapi.File, error) {
 		return nil, err
 	}
 	ch := &channel{Server: s, opener: opener, pipe: pipe}
-	s.fabric.Lock()
-	defer s.fabric.Unlock()
-	s.channels[pipe.ID()] = ch
+	s.fabric.Do(func() { s.channels[pipe.ID()] = ch })
 	return ch, nil
 }
 
@@ -60,26 +58,17 @@ func (ch *channel) Ioctl(uapi.Caller, uint64) error {
 }
 
 func (ch *channel) Release() {
-	ch.fabric.Lock()
-	defer ch.fabric.Unlock()
-	ch.reportLeaks()
-	for ch.owned.Len() > 0 {
-		ch.owned.Front().Value.(*userID).destroy()
-	}
-	delete(ch.channels, ch.pipe.ID())
+	ch.fabric.Do(func() {
+		if n := ch.owned.Len(); n > 0 {
+			owner := ch.owned.Front().Value.(*userID).Owner()
+			ch.fabric.Emit(cm.Leaked{Origin: nic.Origin{PID: owner.PID}, Command: owner.Name, IDs: n})
+		}
+		for ch.owned.Len() > 0 {
+			ch.owned.Front().Value.(*userID).destroy()
+		}
+		delete(ch.channels, ch.pipe.ID())
+	})
 	ch.pipe.Close()
-}
-
-func (ch *channel) reportLeaks() {
-	n := ch.owned.Len()
-	if n == 0 {
-		return
-	}
-	owner, ids := ch.owned.Front().Value.(*userID).Owner(), "1 rdma_cm id"
-	if n > 1 {
-		ids = fmt.Sprint(n, " rdma_cm ids")
-	}
-	ch.fabric.Leaked("", owner.PID, owner.Name, ids)
 }
 
 func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
@@ -98,20 +87,26 @@ func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
 	if c.room < cmd.room {
 		return 0, verbs.Errorf(unix.ENOSPC, "the answer to %s needs %d bytes, not %d", c.verb, cmd.room, c.room)
 	}
-	ch.fabric.Lock()
-	defer ch.fabric.Unlock()
-	err := errInherited
-	if caller.Process() == ch.opener {
-		err = cmd.run(c)
+	if cmd.verb == fault.VerbCreateID {
+		c.command = caller.Process().Name() // which reads /proc
 	}
-	if err == uapi.ErrWouldBlock {
-		return 0, err
-	}
-	if ch.fabric.Finished(c.subject, err); err != nil {
-		ch.fabric.Refused(c.subject, err)
+	if err := engine.Get(ch.fabric.Engine, func() error { return c.run(cmd) }); err != nil {
 		return 0, err
 	}
 	return len(data), nil
+}
+
+func (c *call) run(cmd command) error {
+	err := errInherited
+	if c.caller.Process() == c.opener {
+		err = cmd.run(c)
+	}
+	if err != uapi.ErrWouldBlock {
+		if c.fabric.Finished(c.subject, err); err != nil {
+			c.fabric.Refused(c.subject, err)
+		}
+	}
+	return err
 }
 
 // Linux takes commands only with the very credentials that opened the file
@@ -172,6 +167,7 @@ type call struct {
 	in     []byte
 	room   int
 
+	command string   // the name of the program
 	subject nic.Call // as much as is known of it
 }
 
@@ -194,11 +190,7 @@ func (c *call) answer(addr uint64, b []byte) error {
 
 // ifLost undoes the command if the caller never learns its result.
 func (c *call) ifLost(undo func()) {
-	c.caller.IfLost(func() {
-		c.fabric.Lock()
-		defer c.fabric.Unlock()
-		undo()
-	})
+	c.caller.IfLost(func() { c.fabric.Do(undo) })
 }
 
 // find returns one of the channel's ids.

@@ -10,9 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/cm"
+	"gsiw/internal/host"
 	"gsiw/internal/local"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
+	"gsiw/internal/rack"
 	"gsiw/internal/stack"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
@@ -33,6 +35,7 @@ const (
 
 // program is a caller whose memory is one buffer.
 type program struct {
+	dev *nic.Device
 	local.Memory
 	undo []func()
 }
@@ -48,18 +51,13 @@ func (p *program) Sampler() func() stack.Stack         { return p.Stack }
 func (p *program) IfLost(undo func())                  { p.undo = append(p.undo, undo) }
 
 func newServer(t testing.TB) (*Server, *program) {
-	f, err := nic.New(nic.Options{Virtual: true})
+	f := host.New(rack.NewVirtual(0).Fabric)
+	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}
+	dev, err := f.AddDevice(nic.Config{Name: "rxe0", Model: nic.FullModel(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(f.Close)
-	f.Lock()
-	defer f.Unlock()
-	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}
-	if _, err := f.AddDevice(nic.Config{Name: "rxe0", Model: nic.FullModel(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}}); err != nil {
-		t.Fatal(err)
-	}
-	return New(f, cm.New(f, 1)), &program{Memory: local.Memory{Bytes: make([]byte, 1024)}}
+	return New(f.Fabric, cm.New(f, 1)), &program{dev: dev, Memory: local.Memory{Bytes: make([]byte, 1024)}}
 }
 
 func open(t testing.TB, s *Server, p *program) uapi.File {
@@ -203,7 +201,7 @@ func FuzzWrite(f *testing.F) {
 			data = data[n:]
 		}
 		file.Release()
-		if left := s.manager.IDs(s.fabric.Devices()[0]); s.ids.len()+s.groups.len()+len(left) > 0 || s.queued != 0 {
+		if left := s.manager.IDs(p.dev); s.ids.len()+s.groups.len()+len(left) > 0 || s.queued != 0 {
 			t.Errorf("%d handles, %d joins, %d events and the ids %v are left", s.ids.len(), s.groups.len(), s.queued, left)
 		}
 	})

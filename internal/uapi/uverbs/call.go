@@ -3,6 +3,7 @@ package uverbs
 import (
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/engine"
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
@@ -38,7 +39,7 @@ type call struct {
 // execute runs a command's handler, and delivers its response.
 func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 	c.private.Process, c.private.Out = c.caller.Process(), make([]byte, c.driverOut.len)
-	if err := c.runLocked(verb, handler); err != nil {
+	if err := engine.Get(c.dev.Fabric().Engine, func() error { return c.runInside(verb, handler) }); err != nil {
 		return err
 	}
 	c.reply(c.driverOut, c.private.Out)
@@ -55,10 +56,8 @@ func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 	return nil
 }
 
-func (c *call) runLocked(verb fault.Verb, handler func(*call) error) error {
+func (c *call) runInside(verb fault.Verb, handler func(*call) error) error {
 	fabric := c.dev.Fabric()
-	fabric.Lock()
-	defer fabric.Unlock()
 	subject := nic.Call{Verb: verb, PID: c.private.Process.PID(), Device: c.dev}
 	if q, ok := c.objects[c.target].(*queuePair); ok {
 		subject.QP = q.QP
@@ -98,30 +97,22 @@ var errNoContext = verbs.Errorf(unix.EINVAL, "the descriptor has no context")
 
 func (c *call) rollBack() {
 	if c.undo != nil {
-		c.dev.Fabric().Lock()
-		defer c.dev.Fabric().Unlock()
-		c.undo()
+		c.dev.Fabric().Do(c.undo)
 	}
 }
 
 // unlocked lets the engine go on while a handler does something slow. Objects
 // that the handler has looked up may be gone afterwards.
-func (c *call) unlocked(slow func()) {
-	c.dev.Fabric().Unlock()
-	defer c.dev.Fabric().Lock()
-	slow()
-}
+func (c *call) unlocked(slow func()) { c.dev.Fabric().Yield(slow) }
 
 // report tells of a refusal that belongs to no verb.
 func (c *call) report(err error) {
-	c.dev.Report(nic.Problem{PID: c.caller.Process().PID(), What: "command: " + unix.ErrnoName(uapi.Errno(err)), Reason: err.Error()})
+	c.dev.Fabric().Refused(nic.Call{PID: c.caller.Process().PID(), Device: c.dev}, err)
 }
 
 // malformed reports, and returns, an error that arose outside the lock.
 func (c *call) malformed(err error) error {
-	c.dev.Fabric().Lock()
-	defer c.dev.Fabric().Unlock()
-	c.report(err)
+	c.dev.Fabric().Do(func() { c.report(err) })
 	return err
 }
 

@@ -113,7 +113,7 @@ func (c *call) portAttr(n uint64) (queryPortResp, error) {
 		return queryPortResp{}, err
 	}
 	state, physical := ibdev.Port{Up: p.Active()}.State()
-	counters := p.Counters()
+	counters := p.Net().Counters
 	resp := queryPortResp{
 		State: state.Value, PhysState: physical.Value, LinkLayer: linkEthernet,
 		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: c.card.MaxMessage, MaxVLNum: c.card.MaxVLs, LID: c.card.LID, GIDTableLen: uint32(p.GIDTableLen()),

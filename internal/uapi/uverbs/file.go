@@ -14,8 +14,8 @@ import (
 	"gsiw/verbs"
 )
 
-// File is an open device node. It implements uapi.File. What can change in it
-// is under the fabric's lock.
+// File is an open device node. It implements uapi.File. It
+// changes only inside the engine.
 type File struct {
 	dev   *nic.Device
 	card  *profile.Card
@@ -28,7 +28,7 @@ type File struct {
 	lastHandle handle
 	claimed    uint32 // objects that are queue memory, which the engine does not count
 
-	streams streams
+	pipelines pipelines
 
 	channels map[uapi.FileID]*eventQueue
 	// Every asynchronous queue gets the device's events, and the first one those of objects.
@@ -37,7 +37,7 @@ type File struct {
 }
 
 // Open opens the node of a device that was made from card.Model. It does not
-// take the fabric's lock.
+// enter the engine.
 func Open(dev *nic.Device, card *profile.Card) (*File, error) {
 	arena, err := uapi.NewArena(dev.Name())
 	if err != nil {
@@ -56,9 +56,7 @@ func (f *File) Backing() uapi.Backing { return f.arena }
 
 // Release gives back all that the program still holds.
 func (f *File) Release() {
-	f.dev.Fabric().Lock()
-	defer f.dev.Fabric().Unlock()
-	f.closeContext()
+	f.dev.Fabric().Do(f.closeContext)
 	f.arena.Close()
 }
 
@@ -66,7 +64,7 @@ func (f *File) closeContext() {
 	if f.ctx == nil {
 		return
 	}
-	f.streams.clear()
+	f.pipelines.clear()
 	f.ctx.Close()
 	// The profile sees a QP close before the queues that it uses.
 	for h, o := range f.objects {
@@ -130,7 +128,7 @@ func lookup[T uobject](c *call, h handle) (T, error) {
 func destroy[T uobject](c *call, h handle) (T, error) {
 	o, err := lookup[T](c, h)
 	if err == nil {
-		c.streams.clear()
+		c.pipelines.clear()
 		err = o.Destroy()
 	}
 	if err == nil {
@@ -144,12 +142,13 @@ func destroy[T uobject](c *call, h handle) (T, error) {
 func (c *call) openContext() error {
 	f, process := c.File, c.private.Process
 	var release profile.Release
-	c.unlocked(func() { release = profile.ReleaseOf(process.PID()) })
+	var command string
+	c.unlocked(func() { release, command = profile.ReleaseOf(process.PID()), process.Name() })
 	if c.ctx != nil {
 		return verbs.Errorf(unix.EINVAL, "the descriptor has a context already")
 	}
 	ctx, err := f.dev.Open(nic.ContextConfig{
-		PID: process.PID(), Command: process.Name(),
+		PID: process.PID(), Command: command,
 		Event:  f.deviceEvent,
 		Halted: func() bool { return f.driver.Halted() },
 	})
@@ -157,7 +156,7 @@ func (c *call) openContext() error {
 		return err
 	}
 	warn := func(reason string) {
-		f.dev.Report(nic.Problem{PID: process.PID(), What: f.card.Name + " provider", Reason: reason})
+		f.dev.Fabric().Emit(nic.Note{Origin: ctx.Origin(), What: f.card.Name + " provider", Reason: reason})
 	}
 	driver, err := f.card.Open(&profile.Env{Context: ctx, Arena: f.arena, Warn: warn, Release: release}, &c.private)
 	if err != nil {
@@ -189,11 +188,11 @@ func (c *call) newQueue(set map[uapi.FileID]*eventQueue, recordSize int) (q *eve
 	id, fabric := q.pipe.ID(), c.dev.Fabric()
 	set[id] = q
 	q.pipe.OnAbandoned(func() {
-		fabric.Lock()
-		defer fabric.Unlock()
-		if set[id] == q {
-			delete(set, id)
-		}
+		fabric.Do(func() {
+			if set[id] == q {
+				delete(set, id)
+			}
+		})
 		q.close()
 	})
 	return q, fd, nil

@@ -1,15 +1,19 @@
 package uverbs
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/host"
+	"gsiw/internal/inject"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/rxe"
+	"gsiw/internal/rack"
 	"gsiw/internal/stack"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
@@ -32,7 +36,8 @@ type program struct {
 	dev      *nic.Device
 	file     *File
 	fds      []int // the read ends of its pipes
-	problems []nic.Problem
+	faults   *inject.Injector
+	problems []error // of refused commands
 }
 
 func must[T any](v T, err error) T {
@@ -43,14 +48,21 @@ func must[T any](v T, err error) T {
 }
 
 // newProgram opens an rxe device, and makes no context.
+func (p *program) Observe(e nic.Event) {
+	if e, ok := e.(nic.Refused); ok {
+		p.problems = append(p.problems, fmt.Errorf("%v: %w", e.Verb, e.Err))
+	}
+}
+
 func newProgram(t testing.TB) *program {
 	p := &program{t: t, Memory: local.Memory{Bytes: make([]byte, memorySize)}}
-	fabric := must(nic.New(nic.Options{Virtual: true, Problem: func(why nic.Problem) { p.problems = append(p.problems, why) }}))
+	r := rack.NewVirtual(0)
+	fabric := host.New(r.Fabric)
+	p.faults = r.Injector
+	fabric.Observers = append(fabric.Observers, p)
 	card := must(rxe.Profile.Configure(verbs.RoCE, nil))
 	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
-	fabric.Lock()
 	p.dev = must(fabric.AddDevice(nic.Config{Name: "rxe0", Model: card.Model, Ports: []nic.PortConfig{{Link: link}}}))
-	fabric.Unlock()
 	p.file = must(Open(p.dev, card))
 	t.Cleanup(func() {
 		p.file.Release()
@@ -66,11 +78,7 @@ func newProgram(t testing.TB) *program {
 	return p
 }
 
-func (p *program) locked(f func()) {
-	p.dev.Fabric().Lock()
-	defer p.dev.Fabric().Unlock()
-	f()
-}
+func (p *program) locked(f func()) { p.dev.Fabric().Do(f) }
 
 func (p *program) Process() uapi.Process       { return p }
 func (p *program) PID() int                    { return 100 }

@@ -125,7 +125,7 @@ func (c *call) modifyQP(req *modifyQPReq) (none, error) {
 	if port := q.Query().Port; mask&verbs.AttrAddr != 0 && q.State() == verbs.StateInit && attr.Addr.Port != port {
 		return none{}, verbs.Errorf(unix.EINVAL, "ah_attr.port_num is %d, but the QP is on port %d", attr.Addr.Port, port)
 	}
-	c.streams.clear()
+	c.pipelines.clear()
 	return none{}, q.rings.Modify(&c.private, &attr, &mask, func() error { return q.Modify(&attr, mask) })
 }
 
@@ -168,8 +168,8 @@ func (c *call) postSend() error {
 		return verbs.Errorf(errno, "QP %d is in %v, and cannot take send requests before RTS", q.Num(), state)
 	}
 	q.SQDoorbell().Ring(q.rings.DoorbellValue())
-	if q.Streaming() {
-		c.streams.add(req.QP, q)
+	if q.Pipelined() {
+		c.pipelines.add(req.QP, q)
 	}
 	return nil
 }

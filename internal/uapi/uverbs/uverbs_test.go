@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gsiw/internal/fault"
 	"gsiw/internal/profile"
 	"gsiw/reset"
 	"gsiw/verbs"
@@ -172,11 +171,11 @@ func TestFaultRuleSelectsItsQP(t *testing.T) {
 	p := newProgram(t)
 	k := p.makeKit()
 	second := do[createQPResp](p, cmdCreateQP, createQPReq{PD: k.pd, SendCQ: k.cq, RecvCQ: k.cq, Type: verbs.RC}).Handle
-	p.locked(func() { must(p.dev.Fabric().Inject(must(fault.Parse("verb-error,verb=modify_qp,errno=ENOMEM,qp=2")))) })
+	p.locked(func() { must(p.faults.Add("verb-error,verb=modify_qp,errno=ENOMEM,qp=2")) })
 	toReset := modifyQPReq{QP: k.qp, Mask: verbs.AttrState}
 	do[none](p, cmdModifyQP, toReset)
 	toReset.QP = second
-	if _, errno := try[none](p, cmdModifyQP, toReset); errno != unix.ENOMEM || !strings.Contains(p.problems[0].What, "modify_qp") {
+	if _, errno := try[none](p, cmdModifyQP, toReset); errno != unix.ENOMEM || !strings.Contains(p.problems[0].Error(), "modify_qp") {
 		t.Errorf("errno %q with reasons %v, want ENOMEM for modify_qp", errno, p.problems)
 	}
 }

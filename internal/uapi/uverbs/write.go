@@ -163,7 +163,7 @@ func (f *File) Write(caller uapi.Caller, data []byte) (int, error) {
 	if err != nil {
 		return 0, c.malformed(err)
 	}
-	if cmd == doorbell && f.streams.ring(f.dev.Fabric(), profile.Load[postSendReq](c.in)) {
+	if cmd == doorbell && f.pipelines.ring(f.dev.Fabric(), profile.Load[postSendReq](c.in)) {
 		return len(data), nil
 	}
 	if err := c.invoke(cmd); err != nil {

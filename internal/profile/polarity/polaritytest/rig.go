@@ -12,11 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/arena"
-	"gsiw/internal/fault"
+	"gsiw/internal/host"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
+	"gsiw/internal/rack"
 	"gsiw/mr"
 	"gsiw/verbs"
 )
@@ -36,7 +37,7 @@ var address = netip.MustParseAddr("127.0.0.2")
 type Rig struct {
 	T      testing.TB
 	Mem    dmatest.Process
-	Fabric *nic.Fabric
+	Fabric *rack.Rack
 	Device *nic.Device
 	Driver profile.Context
 
@@ -66,11 +67,9 @@ func Words(words ...uint64) (b []byte) {
 // New opens a context with a request, and maps the doorbell page whose offset is
 // at byte 24 of the response. The CQ has so many slots.
 func New(t testing.TB, card *profile.Card, request []byte, slots uint32) *Rig {
-	r := &Rig{T: t}
+	r := &Rig{T: t, Fabric: rack.NewVirtual(0)}
 	var err error
-	r.Fabric, err = nic.New(nic.Options{Virtual: true})
-	r.Must(err)
-	r.Device, err = r.Fabric.AddDevice(nic.Config{
+	r.Device, err = host.New(r.Fabric.Fabric).AddDevice(nic.Config{
 		Name: "test0", Model: card.Model,
 		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{address}}}},
 	})
@@ -160,9 +159,7 @@ func (r *Rig) Run() { r.Fabric.Advance(100 * time.Millisecond) }
 // Inject adds a fault rule.
 func (r *Rig) Inject(text string) {
 	r.T.Helper()
-	rule, err := fault.Parse(text)
-	r.Must(err)
-	_, err = r.Fabric.Inject(rule)
+	_, err := r.Fabric.Injector.Add(text)
 	r.Must(err)
 }
 

@@ -1,0 +1,90 @@
+package host
+
+import (
+	"net/netip"
+	"slices"
+
+	"gsiw/internal/network"
+	"gsiw/internal/nic"
+	"gsiw/verbs"
+)
+
+// Endpoint is one address of a port.
+type Endpoint struct {
+	Port *nic.Port
+	Addr netip.Addr
+}
+
+// owners returns the ports that have addr, whether or not their devices are registered.
+func (h *Host) owners(addr netip.Addr) (ports []*nic.Port) {
+	for _, d := range h.devices {
+		for _, p := range d.Ports() {
+			if slices.Contains(p.Link().Addrs, addr) {
+				ports = append(ports, p)
+			}
+		}
+	}
+	return ports
+}
+
+// Select returns the endpoint that a local address stands for: the one that has
+// it, or else the first device's. It fails for any other address, and while
+// that device is down.
+func (h *Host) Select(addr netip.Addr) (Endpoint, bool) {
+	addr = network.Plain(addr)
+	owners := h.owners(addr)
+	if i := slices.IndexFunc(owners, func(p *nic.Port) bool { return p.Device().Up() }); i >= 0 {
+		return Endpoint{owners[i], addr}, true
+	}
+	if len(owners) > 0 || len(h.devices) == 0 || !h.devices[0].Up() || !h.isLocal(addr) {
+		return Endpoint{}, false
+	}
+	e := Endpoint{Port: h.devices[0].Ports()[0]}
+	if e.Addr = e.Port.MainAddr(addr.Is4()); !e.Addr.IsValid() {
+		e.Addr = e.Port.MainAddr(!addr.Is4())
+	}
+	return e, e.Addr.IsValid()
+}
+
+// Has reports whether the machine has addr, or a device has, even one that is down.
+func (h *Host) Has(addr netip.Addr) bool { return len(h.owners(addr)) > 0 || h.isLocal(addr) }
+
+func (h *Host) isLocal(addr netip.Addr) bool {
+	return addr.IsLoopback() || addr.IsUnspecified() || h.HasAddr != nil && h.HasAddr(addr)
+}
+
+// Source returns the endpoint from which to reach dst, when the program has
+// chosen none. It fails if dst is elsewhere and no device leads there.
+func (h *Host) Source(dst netip.Addr) (Endpoint, bool) {
+	dst = network.Plain(dst)
+	if len(h.owners(dst)) == 0 && !isLocalhost(dst) {
+		for _, d := range h.devices {
+			for _, p := range d.Ports() {
+				src := p.MainAddr(dst.Is4())
+				if d.Up() && src.IsValid() && (src == network.Plain(p.Listen()) || p.Net().Neighbour(verbs.GIDOf(dst)) != nil) {
+					return Endpoint{p, src}, true
+				}
+			}
+		}
+	}
+	return h.Select(dst)
+}
+
+// Destination returns the port on the switch that from reaches at addr, and the
+// address that it has there. The port is nil for an address that is elsewhere. For a
+// port that listens, the machine's other addresses are elsewhere too, as other
+// daemons may have them.
+func (h *Host) Destination(from *nic.Port, addr netip.Addr) (*network.Port, netip.Addr) {
+	addr = network.Plain(addr)
+	if to := from.Net().Neighbour(verbs.GIDOf(addr)); to != nil || from.Listen().IsValid() && !isLocalhost(addr) {
+		return to, addr
+	}
+	if e, ok := h.Select(addr); ok && e.Port.Net().Transport == from.Net().Transport {
+		return e.Port.Net(), e.Addr
+	}
+	return nil, addr
+}
+
+func isLocalhost(a netip.Addr) bool {
+	return a.IsUnspecified() || a == netip.IPv6Loopback() || a == netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}

@@ -1,0 +1,119 @@
+package inject
+
+import (
+	"cmp"
+
+	"gsiw/internal/fault"
+	"gsiw/internal/nic"
+	"gsiw/reset"
+	"gsiw/verbs"
+)
+
+// maxEffects bounds the overlapping effects of a rule that keeps firing.
+const maxEffects = 1024
+
+// actOnSelected carries out a device action whose time has come, once on each
+// thing that it selects, and reports whether there was any.
+func (in *Injector) actOnSelected(a *fault.Active) (acted bool) {
+	onQPs := actsOnQP(a)
+	byQP := onQPs || a.QP != 0 || a.QPN != 0 || a.PID != 0 || a.Peer.IsValid()
+	for _, d := range in.devices {
+		for _, p := range d.Ports() {
+			qps := []*nic.QP{nil}
+			if byQP {
+				qps = d.LiveQPs()
+			}
+			hit := false
+			for _, q := range qps {
+				if s := subject(p, q); (q == nil || q.Port() == p) && (onQPs || !hit) && a.Selects(&s) {
+					hit = in.actByClock(a, p, q) || hit
+				}
+			}
+			if acted = acted || hit; hit && !onQPs && !actsOnPort(a) {
+				break
+			}
+		}
+	}
+	return acted
+}
+
+func actsOnQP(a *fault.Active) bool {
+	return a.Action == fault.QPFatal || a.Action == fault.Event && a.Event != verbs.EventDeviceFatal && !isPortEvent(a.Event)
+}
+
+func actsOnPort(a *fault.Active) bool {
+	return a.Action == fault.PortDown || a.Action == fault.GIDMove || a.Action == fault.Event && isPortEvent(a.Event)
+}
+
+func isPortEvent(e verbs.Event) bool {
+	return e >= verbs.EventPortActive && e <= verbs.EventSMChange || e >= verbs.EventClientReregister
+}
+
+// actByClock is act for a rule that no event has fired. Whether it fires is known only afterwards.
+func (in *Injector) actByClock(a *fault.Active, p *nic.Port, q *nic.QP) bool {
+	in.fabric.Emit(nic.Calling{})
+	acted := in.act(a, p, q)
+	if acted {
+		in.fabric.Emit(Fired{Rule: a, Subject: subject(p, q), ByClock: true})
+	}
+	return acted
+}
+
+// act carries out a device action on a port, its device, or a QP on it. It
+// reports false if there was nothing to act on.
+func (in *Injector) act(a *fault.Active, p *nic.Port, q *nic.QP) bool {
+	if len(in.effects[a.ID]) >= maxEffects {
+		return false
+	}
+	d := p.Device()
+	switch a.Action {
+	case fault.Reset, fault.Remove:
+		d.Reset(reset.Request{Remove: a.Action == fault.Remove, Silent: a.Silent, For: a.For})
+		if a.For != 0 || a.Action == fault.Remove {
+			in.keep(a, a.For, func() {
+				if a.Removed() { // otherwise the device keeps its own time
+					d.Restore()
+				}
+			})
+		}
+	case fault.PortDown:
+		restore := p.ForceDown()
+		in.keep(a, a.For, func() { restore(a.Settle) })
+	case fault.GIDMove:
+		p.MoveGID()
+	case fault.DoorbellOverflow:
+		in.fabric.Poll() // what was stored before the overflow gets through
+		d.Doorbells().Overflow()
+		in.keep(a, cmp.Or(a.For, reset.DefaultDuration), func() {
+			in.fabric.Poll() // what was stored during the overflow is lost in it
+			d.Doorbells().Resume(!a.NoRecover)
+		})
+	case fault.QPFatal:
+		if q.State() == verbs.StateReset || q.State() == verbs.StateErr {
+			return false
+		}
+		q.Fail(verbs.EventQPFatal, failure(a))
+	case fault.Event:
+		return raise(a.Event, p, q)
+	}
+	return true
+}
+
+// raise raises an event and does nothing else. One about a CQ or SRQ goes to q's.
+func raise(e verbs.Event, p *nic.Port, q *nic.QP) bool {
+	switch {
+	case e == verbs.EventDeviceFatal:
+		return p.Device().Raise(e, 0)
+	case isPortEvent(e):
+		return p.Device().Raise(e, p.Num())
+	case e == verbs.EventCQErr:
+		q.Config().SendCQ.Raise(e)
+	case e != verbs.EventSRQErr && e != verbs.EventSRQLimitReached:
+		q.Raise(e)
+	case q.Config().SRQ == nil:
+		return false
+	default:
+		q.Config().SRQ.Raise(e)
+	}
+	return true
+}
