@@ -15,6 +15,7 @@ require (
 	golang.org/x/arch v0.34.0
 	golang.org/x/net v0.64.0
 	golang.org/x/sys v0.50.0
+	golang.org/x/text v0.44.0
 	pgregory.net/rapid v1.3.0
 )
 
