@@ -108,8 +108,8 @@ var formats = []struct {
 	magics []string
 	read   func(*bufio.Reader) Story
 }{
-	{pcapMagics, func(r *bufio.Reader) Story { return tellFrames(newPcap(r).next) }},
-	{[]string{pcapngMagic}, func(r *bufio.Reader) Story { return tellFrames(newPcapng(r).next) }},
+	{pcapMagics, func(r *bufio.Reader) Story { return tellCapture(r, openPcap) }},
+	{[]string{pcapngMagic}, func(r *bufio.Reader) Story { return tellCapture(r, openPcapng) }},
 	{traceMagics, tellTrace},
 }
 

@@ -86,6 +86,15 @@ func words(order binary.AppendByteOrder, words ...uint32) (b []byte) {
 	return b
 }
 
+const (
+	pcapNanoMagic   = 0xa1b23c4d
+	pcapHeaderLen   = 24
+	blockFramingLen = 12 // the type, and the length before and after the body
+
+	interfaceBlock, packetBlock    = 1, 6
+	resolutionOption, offsetOption = 9, 14
+)
+
 // pcapFile and pcapngFile put frames a millisecond apart.
 func pcapFile(order binary.AppendByteOrder, linkType uint16, frames ...[]byte) []byte {
 	b := order.AppendUint16(order.AppendUint16(words(order, pcapNanoMagic), 2), 4)
@@ -229,9 +238,9 @@ func TestBadFiles(t *testing.T) {
 		"empty":                       nil,
 		"not a trace, pcap or pcapng": []byte("hello"),
 		"gzip":                        []byte(gzipMagic + "not really"),
-		"after 1 packet: a record claims to have 4000000000 bytes": append(ethernet(nil), words(le, 0, 0, 4e9, 4e9)...),
-		"a block claims to have 5 bytes":                           append(pcapngFile(le, 1), words(le, packetBlock, 5)...),
-		"interface 2, which is not described":                      append(pcapngFile(le, 1), words(le, packetBlock, 32, 2, 0, 0, 0, 0, 32)...),
+		"after 1 packet: capture length exceeds snap length": append(ethernet(nil), words(le, 0, 0, 4e9, 4e9)...),
+		"a record is longer than 16 MiB":                     slices.Concat(pcapngFile(le, 1), words(le, packetBlock, 4e9, 1, 0, 0, 3e9, 3e9), make([]byte, 2*maxRecord)),
+		"Interface id 2 not present":                         append(pcapngFile(le, 1), words(le, packetBlock, 32, 2, 0, 0, 0, 0, 32)...),
 	} {
 		if _, err := events(file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
