@@ -188,7 +188,7 @@ func (q *QP) receiveRNR(now time.Duration, delay time.Duration) {
 		q.cfg.Counters.RNRRetryExceeded++
 		q.abandon(verbs.RNRRetryExcErr, failure(verbs.CauseRNR,
 			"QP %d at %v had no receive posted, through %d retries that each waited %v",
-			q.attr.DestQPN, q.path.Route.Dst, q.attr.RNRRetry, delay))
+			q.attr.DestQPN, q.path.Route.To(), q.attr.RNRRetry, delay))
 		return
 	}
 	if r.rnrRetries != retryForever {
@@ -227,7 +227,7 @@ func (q *QP) receiveNAK(s rocev2.Syndrome) {
 	case rocev2.NAKRemoteOperation:
 		status, what = verbs.RemOpErr, "failed on its own receive buffer"
 	}
-	q.abandon(status, failure(verbs.CauseNone, "QP %d at %v %s", q.attr.DestQPN, q.path.Route.Dst, what))
+	q.abandon(status, failure(verbs.CauseNone, "QP %d at %v %s", q.attr.DestQPN, q.path.Route.To(), what))
 }
 
 // retry sends everything from the oldest unacknowledged packet again, if the
@@ -240,7 +240,7 @@ func (q *QP) retry(cause verbs.Cause) {
 	if r.retries == 0 {
 		q.cfg.Counters.RetryExceeded++
 		q.abandon(verbs.RetryExcErr, failure(cause, "QP %d at %v did not answer PSN %d in %d tries, %v apart",
-			q.attr.DestQPN, q.path.Route.Dst, q.psn(r.acked), q.attr.RetryCount+1, q.ackTimeout()))
+			q.attr.DestQPN, q.path.Route.To(), q.psn(r.acked), q.attr.RetryCount+1, q.ackTimeout()))
 		return
 	}
 	q.cfg.Counters.CompleterRetry++

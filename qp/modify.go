@@ -37,6 +37,7 @@ func (q *QP) setAttrs(a *verbs.QPAttr, mask verbs.QPAttrMask) {
 	const maxRetries = 7 // the fields have three bits
 	to := &q.attr
 	set(mask&verbs.AttrAccess, &to.Access, a.Access)
+	set(mask&verbs.AttrPKeyIndex, &to.PKeyIndex, a.PKeyIndex)
 	set(mask&verbs.AttrPort, &to.Port, a.Port)
 	set(mask&verbs.AttrQKey, &to.QKey, a.QKey)
 	set(mask&verbs.AttrAddr, &to.Addr, a.Addr)

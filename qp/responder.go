@@ -155,7 +155,7 @@ func (q *QP) messageCompletion(p *rocev2.Packet, op verbs.Opcode) verbs.Completi
 		return verbs.Completion{}
 	}
 	c := q.recvCompletion(op)
-	c.Solicited = p.Solicited
+	c.Solicited, c.SLID, c.SL = p.Solicited, p.Route.LRH.SLID, p.Route.LRH.SL
 	switch op {
 	case verbs.WriteImm:
 		c.Imm, c.Length = p.Imm, uint32(q.resp.length)
@@ -244,7 +244,7 @@ func (q *QP) receiveDatagram(p *rocev2.Packet) {
 	switch {
 	case refused == nil:
 		c := q.messageCompletion(p, op)
-		c.GRH, c.IPv4, c.SrcQPN = true, p.Route.Src.Addr().Is4(), p.SrcQPN
+		c.GRH, c.IPv4, c.SrcQPN = p.Route.HasGRH(), p.Route.Src.Addr().Is4(), p.SrcQPN
 		q.deliver(c, 0)
 	case refused.kind == noBuffer:
 		q.cfg.Counters.Discarded++

@@ -109,6 +109,10 @@ func (q *QP) CheckModify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	if extra := mask &^ (required | rule.optional.of(q.cfg.Type) | verbs.AttrState); extra != 0 {
 		return invalid("%v to %v on a %v QP does not take %s", from, to, q.cfg.Type, maskNames(extra))
 	}
+	// An InfiniBand port has a longer table, which its device checks.
+	if mask&verbs.AttrPKeyIndex != 0 && a.PKeyIndex != 0 && q.cfg.Transport != verbs.InfiniBand {
+		return invalid("P_Key index %d is outside the table, which has one entry", a.PKeyIndex)
+	}
 	return checkValues(a, mask)
 }
 
@@ -130,8 +134,6 @@ func checkValues(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	switch {
 	case mask&verbs.AttrAltPath != 0:
 		return invalid("the device has no automatic path migration, so it takes no IBV_QP_ALT_PATH")
-	case mask&verbs.AttrPKeyIndex != 0 && a.PKeyIndex != 0:
-		return invalid("P_Key index %d is outside the table, which has one entry", a.PKeyIndex)
 	case mask&verbs.AttrPathMTU != 0 && (a.PathMTU < verbs.MTU256 || a.PathMTU > verbs.MTU4096):
 		return invalid("path_mtu %d is not one of IBV_MTU_256 to IBV_MTU_4096", a.PathMTU)
 	case mask&verbs.AttrTimeout != 0 && a.Timeout > maxTimer:

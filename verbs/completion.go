@@ -80,7 +80,7 @@ type Completion struct {
 	Invalidated Key    // of a received SendInv
 
 	// On a UD queue pair the buffer starts with 40 bytes of network header,
-	// which Length includes.
+	// which Length includes. On InfiniBand they may hold nothing, and GRH is false.
 	GRH    bool
 	IPv4   bool
 	SrcQPN QPN

@@ -86,6 +86,10 @@ func (n *narrator) SetTruncated() { n.truncated = true }
 
 func (n *narrator) tell() {
 	n.truncated = false
+	if b, ok := n.frame.infiniBand(); ok {
+		n.roce.infiniBand(b)
+		return
+	}
 	ip, protocol := n.decodeIP(n.stripLinkHeader())
 	switch protocol {
 	case layers.IPProtocolUDP:
@@ -107,7 +111,7 @@ func (n *narrator) stripLinkHeader() []byte {
 	header, known := linkHeaders[linkType]
 	if !known && !n.unknownLinks[linkType] {
 		n.unknownLinks[linkType] = true
-		n.emit(Event{Trouble: Incomplete, Note: fmt.Sprintf("link type %d is not Ethernet, Linux cooked or raw IP, so its packets are left out", linkType)})
+		n.emit(Event{Trouble: Incomplete, Note: fmt.Sprintf("link type %d is not Ethernet, InfiniBand, Linux cooked or raw IP, so its packets are left out", linkType)})
 	}
 	if !known || len(b) < header.length {
 		return nil

@@ -84,7 +84,7 @@ func mergedSize(route rocev2.Route, ipID uint16, b []byte) int {
 }
 
 func (n *roceNarrator) packet(route rocev2.Route, b []byte, truncated, goodICRC bool) {
-	e := Event{Kind: trace.KindPacket, From: Party{Host: route.Src.String()}, To: Party{Host: route.Dst.String()}, Bytes: b, hasCRC: !truncated}
+	e := Event{Kind: trace.KindPacket, From: Party{Host: route.From()}, To: Party{Host: route.To()}, Bytes: b, hasCRC: !truncated}
 	p := rocev2.Packet{Route: route}
 	var err error
 	if truncated {
@@ -95,7 +95,7 @@ func (n *roceNarrator) packet(route rocev2.Route, b []byte, truncated, goodICRC 
 	if len(b) >= rocev2.BTHLen {
 		e.To.QPN = (*rocev2.BTH)(b).DestQPN()
 	}
-	if e.Text = count(len(b), "byte") + " to the RoCEv2 port"; err == nil {
+	if e.Text = count(len(b), "byte") + carrier(&route); err == nil {
 		e.Text = describePacket(&p, truncated)
 	}
 	switch {
@@ -113,6 +113,13 @@ func (n *roceNarrator) packet(route rocev2.Route, b []byte, truncated, goodICRC 
 		n.followConnected(&p, &e)
 	}
 	n.emit(e)
+}
+
+func carrier(r *rocev2.Route) string {
+	if r.LRH.SLID != 0 {
+		return " on InfiniBand"
+	}
+	return " to the RoCEv2 port"
 }
 
 // congestionNotification is the opcode of a CNP (A17.9.3), which only real NICs send.

@@ -41,7 +41,7 @@ func (t *tally) admit(e *Event, f Filter) bool {
 
 func (t *tally) summary() string {
 	if t.total == 0 {
-		return "No RoCEv2 packet, no iWARP stream from its beginning and no record of a trace is in this file."
+		return "No RoCEv2 or InfiniBand packet, no iWARP stream from its beginning and no record of a trace is in this file."
 	}
 	events := count(t.total, "event")
 	if t.shown != t.total {

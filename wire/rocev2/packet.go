@@ -186,9 +186,13 @@ func flag(set bool, bit byte) byte {
 }
 
 // PutGRH writes the 40 bytes that a UD receive starts with: the IPv6 header,
-// or 20 zeros and the IPv4 header (A17.4.5.2).
+// or 20 zeros and the IPv4 header (A17.4.5.2). Without a GRH they are zeros.
 func (p *Packet) PutGRH(b *[40]byte) {
-	if p.Route.V1 {
+	if !p.Route.HasGRH() {
+		clear(b[:])
+		return
+	}
+	if p.Route.V1 || p.Route.LRH.Global {
 		p.Route.appendGRH(b[:0], p.Len(), protocolIBA)
 		return
 	}

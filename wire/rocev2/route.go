@@ -1,6 +1,10 @@
 package rocev2
 
-import "gsiw/verbs"
+import (
+	"strconv"
+
+	"gsiw/verbs"
+)
 
 // Route is what the IP and UDP headers say about a packet. It is an IPv4
 // route if Dst is an IPv4-mapped address.
@@ -13,6 +17,31 @@ type Route struct {
 	// V1 marks a packet of RoCE v1, which has a GRH in place of IP and UDP. Only
 	// [Packet.PutGRH] heeds it.
 	V1 bool
+	// LRH is zero except on InfiniBand, which has the same transport headers.
+	LRH LRH
+}
+
+// LRH is what InfiniBand's local route header says about a packet.
+type LRH struct {
+	SLID, DLID verbs.LID
+	SL         uint8
+	Global     bool // a GRH follows it, with the route's GIDs
+}
+
+// HasGRH reports whether the route's GIDs are on the wire.
+func (r *Route) HasGRH() bool { return r.LRH.SLID == 0 || r.LRH.Global }
+
+// From names the sender: by its LID on InfiniBand, and else by its address.
+func (r *Route) From() string { return r.name(r.LRH.SLID, r.Src) }
+
+// To names the receiver as From does the sender.
+func (r *Route) To() string { return r.name(r.LRH.DLID, r.Dst) }
+
+func (r *Route) name(lid verbs.LID, gid verbs.GID) string {
+	if r.LRH == (LRH{}) {
+		return gid.String()
+	}
+	return "LID " + strconv.Itoa(int(lid))
 }
 
 const (
