@@ -37,9 +37,11 @@ func TestRdmaShowsResources(t *testing.T) {
 	if qps := show("qp").Matches(`^link rxe0/1 lqpn \d+ .*type RC state INIT .*` + owner); strings.Count(qps.Stdout, "\n") != 40 {
 		t.Error("40 QPs should take 40 lines")
 	}
-	show("cq").Matches(`^dev rxe0 cqn \d+ cqe \d+ users 40 .*` + owner)
+	show("cq").Matches(`^dev rxe0 cqn \d+ cqe \d+ users 80 .*` + owner)
 	show("mr").Matches(`^dev rxe0 mrn \d+ .*mrlen 5000 .*` + owner)
 	show("pd").Matches(`^dev rxe0 pdn \d+ users 42 .*` + owner)
+	h.Run("rdma", "statistic", "mr").OK().Matches(`^dev rxe0 mrn \d+`)
+	h.Run("rdma", "statistic", "mode").OK().Lacks("rror")
 
 	listener := h.Start("rping", "-s", "-a", harness.MainAddr, "-p", "7174").AwaitListening()
 	show("cm_id").Matches(fmt.Sprintf(`state LISTEN ps TCP .*pid %d comm rping src-addr %s:7174`, listener.PID, harness.MainAddr))

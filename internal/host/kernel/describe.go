@@ -97,8 +97,13 @@ func addContext(r *ibdev.Resources, c *nic.Context) {
 	for _, pd := range c.PDs() {
 		r.PDs = append(r.PDs, ibdev.PD{Object: object(pd.Num()), Context: c.Num(), Users: pd.Users()})
 	}
+	users := map[uint32]int{} // of each CQ: Linux counts a QP's two queues apart
+	for _, qp := range c.QPs() {
+		users[qp.Config().SendCQ.Num()]++
+		users[qp.Config().RecvCQ.Num()]++
+	}
 	for _, cq := range c.CQs() {
-		r.CQs = append(r.CQs, ibdev.CQ{Object: object(cq.Num()), Context: c.Num(), Entries: int(cq.Entries()), Users: cq.Users()})
+		r.CQs = append(r.CQs, ibdev.CQ{Object: object(cq.Num()), Context: c.Num(), Entries: int(cq.Entries()), Users: users[cq.Num()]})
 	}
 	for _, mr := range c.MRs() {
 		r.MRs = append(r.MRs, ibdev.MR{Object: object(mr.Num()), PD: mr.PD().Num(), Key: mr.Key(), Length: mr.Layout().Length})
