@@ -6,7 +6,7 @@ VERSION ?= $(shell packaging/version)
 
 # This tree may lie inside another project's workspace.
 export GOWORK := off
-BUILD = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '-s -X main.release=$(VERSION)'
+BUILD = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '-w -X main.release=$(VERSION)'
 
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint

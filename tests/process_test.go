@@ -3,7 +3,6 @@ package tests
 import (
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -87,10 +86,7 @@ func spinner(t *testing.T, s *harness.Sandbox, flags ...string) (run *harness.Pr
 }
 
 func awaitGone(s *harness.Sandbox, pid int) {
-	s.Await(fmt.Sprint("the end of process ", pid), func() bool {
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		return err != nil || strings.Contains(string(stat), ") Z ")
-	})
+	s.Await(fmt.Sprint("the end of process ", pid), func() bool { return processState(pid) == "" || processState(pid) == "Z" })
 }
 
 func TestSupervisorDeathEndsPrograms(t *testing.T) {

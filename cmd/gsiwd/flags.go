@@ -35,9 +35,12 @@ func (f *daemonFlags) register(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("device", cobra.FixedCompletions(spec.Profiles(), cobra.ShellCompDirectiveNoFileComp))
 }
 
-// options checks the flags, and reads the config file.
-func (f *daemonFlags) options() (daemon.Options, error) {
+// options checks the flags, and reads the config file. The command is what will be run, if anything.
+func (f *daemonFlags) options(command ...string) (daemon.Options, error) {
 	if err := f.load(); err != nil {
+		return daemon.Options{}, err
+	}
+	if err := distinctFiles(f.files(command)); err != nil {
 		return daemon.Options{}, err
 	}
 	devices, err := spec.ParseAll(append(texts(f.file.Devices), f.devices...))

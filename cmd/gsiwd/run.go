@@ -74,7 +74,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 
 // start runs in the supervisor alone, since a config file may be a pipe.
 func (f *runFlags) start(cmd *cobra.Command, args []string) error {
-	opts, err := f.options()
+	opts, err := f.options(args...)
 	if err != nil {
 		return err
 	}
@@ -98,6 +98,7 @@ func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) (er
 		return err
 	}
 	defer func() { err = errors.Join(err, d.Close()) }()
+	intercept.RemoveAtDeath(d.Root())
 	socket, err := d.Listen("")
 	if err != nil {
 		return err

@@ -15,7 +15,8 @@ import (
 const (
 	// fixedSpan is the part of an arena kept for offsets that a provider
 	// chooses. Alloc hands out the rest, and never the same offset twice, so a
-	// stale mapping cannot alias a new ring.
+	// stale mapping cannot alias a new ring. Both shrink under a limit on file
+	// size, and offsets are then used again once there is no fresh one.
 	fixedSpan = 1 << 32
 	arenaSize = 1 << 56
 )
@@ -37,8 +38,9 @@ var spareMappings = sync.OnceValue(func() *atomic.Int64 {
 // descriptor: a huge sparse memfd. It is sealed at its size, so the program
 // cannot make our mappings fault. The owner serialises its methods.
 type Arena struct {
-	fd   int
-	next uint64
+	fd                int
+	fixed, next, size uint64
+	freed             map[int][]uint64 // offsets by size; nil at the full size
 }
 
 // Region is a run of an arena's pages, mapped into this process.
@@ -58,14 +60,21 @@ func New(name string) (*Arena, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create device memory: %w", err)
 	}
-	if err = unix.Ftruncate(fd, arenaSize); err == nil {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) // fails only for a bad pointer
+	a := &Arena{fd: fd, size: min(arenaSize, limit.Cur&^uint64(2*os.Getpagesize()-1))}
+	a.fixed = min(fixedSpan, a.size/2)
+	if a.next = a.fixed; a.size < arenaSize {
+		a.freed = map[int][]uint64{}
+	}
+	if err = unix.Ftruncate(fd, int64(a.size)); err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_GROW|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
 	}
 	if err != nil {
 		_ = unix.Close(fd)
-		return nil, fmt.Errorf("size the sparse device memory, which needs ulimit -f unlimited: %w", err)
+		return nil, fmt.Errorf("size the sparse device memory: %w", err)
 	}
-	return &Arena{fd: fd, next: fixedSpan}, nil
+	return a, nil
 }
 
 // FD returns the memfd, or -1 after Close.
@@ -73,7 +82,15 @@ func (a *Arena) FD() int { return a.fd }
 
 // Alloc returns a region of at least size bytes at a fresh offset.
 func (a *Arena) Alloc(size int) (*Region, error) {
-	r, err := a.mapRegion(a.next, size, arenaSize)
+	size = wholePages(size)
+	if old := a.freed[size]; len(old) > 0 && uint64(size) > a.size-a.next {
+		r, err := a.mapRegion(old[0], size, a.size)
+		if err == nil {
+			a.freed[size] = old[1:]
+		}
+		return r, err
+	}
+	r, err := a.mapRegion(a.next, size, a.size)
 	if err == nil {
 		a.next += uint64(len(r.Bytes))
 	}
@@ -83,19 +100,23 @@ func (a *Arena) Alloc(size int) (*Region, error) {
 // AllocAt returns a region at a page-aligned offset below 4 GiB, for providers
 // that know where their doorbell page is without being told.
 func (a *Arena) AllocAt(offset uint64, size int) (*Region, error) {
-	return a.mapRegion(offset, size, fixedSpan)
+	return a.mapRegion(offset, size, a.fixed)
 }
+
+func wholePages(size int) int { return (size + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1) }
 
 func (a *Arena) mapRegion(offset uint64, size int, limit uint64) (*Region, error) {
 	if size <= 0 || offset > limit || uint64(size) > limit-offset {
+		if a.size < arenaSize {
+			return nil, verbs.Errorf(unix.ENOMEM, "device memory is a file, and ulimit -f leaves it no room for %d bytes", size)
+		}
 		return nil, verbs.Errorf(unix.ENOMEM, "device memory has no room for %d bytes at offset %#x", size, offset)
 	}
 	if spareMappings().Add(-1) < 0 {
 		spareMappings().Add(1)
 		return nil, verbs.Errorf(unix.ENOMEM, "gsiwd has as many queues as vm.max_map_count lets it map")
 	}
-	page := os.Getpagesize()
-	size = (size + page - 1) &^ (page - 1)
+	size = wholePages(size)
 	b, err := unix.Mmap(a.fd, int64(offset), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		spareMappings().Add(1)
@@ -119,6 +140,9 @@ func (r *Region) Free() {
 	// If this fails, the pages go with the arena.
 	_ = unix.Fallocate(r.arena.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(r.Offset), int64(len(r.Bytes)))
 	_ = unix.Munmap(r.Bytes)
+	if a := r.arena; a.freed != nil && r.Offset >= a.fixed {
+		a.freed[len(r.Bytes)] = append(a.freed[len(r.Bytes)], r.Offset)
+	}
 	r.Bytes = nil
 	spareMappings().Add(1)
 }

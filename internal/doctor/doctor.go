@@ -36,6 +36,14 @@ type Finding struct {
 // Examine runs every check. The first profile is the default one.
 func Examine(profiles []*profile.Profile) []Finding {
 	findings := append([]Finding{kernel()}, interception()...)
+	if !intercept.ReachesOtherUsers() {
+		findings = append(findings, Finding{Warning, "other users", "root lacks CAP_SYS_PTRACE, so a program that changes user, and executes nothing after, sees no devices",
+			"give the container --cap-add SYS_PTRACE"})
+	}
+	if _, err := intercept.FirstSignals(); err != nil {
+		findings = append(findings, Finding{Warning, "signals", fmt.Sprintf("a command may not inherit ignored and blocked signals (%v)", err),
+			"use a gsiwd that has not been stripped"})
+	}
 	findings = append(findings, deviceMemory(), descriptors(), tempDir())
 	return append(findings, systemLibraries().examine(profiles)...)
 }
@@ -104,12 +112,14 @@ func signals(tracing error) Finding {
 
 func deviceMemory() Finding {
 	arena, err := uapi.NewArena("doctor")
-	if errors.Is(err, unix.EFBIG) {
-		return Finding{Failure, "device memory", "the limit on file size forbids the sparse file that holds the rings", "run `ulimit -f unlimited`"}
-	} else if err != nil {
+	if err != nil {
 		return Finding{Failure, "device memory", err.Error(), "allow memfd_create in the container's profile"}
 	}
 	arena.Close()
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) == nil && limit.Max < 1<<30 {
+		return Finding{Warning, "device memory", fmt.Sprintf("the limit on file size leaves a context %d bytes for its rings", limit.Max/2), "run `ulimit -f unlimited`"}
+	}
 	return Finding{OK, "device memory", "can be shared with programs", ""}
 }
 

@@ -44,6 +44,9 @@ type target struct {
 func (c *call) target() target {
 	id, process, err := c.processes.identify(c.thread(), c.int(0))
 	if err != nil {
+		if err == unix.EACCES && c.nr == unix.SYS_IOCTL {
+			c.sayHidden()
+		}
 		return target{}
 	}
 	if f := c.files.acquire(id); f != nil {
@@ -119,6 +122,7 @@ func (c *call) dup(lowest int, cloexec bool) result {
 		return pass
 	}
 	defer t.done()
+	c.process = t.process
 	fd, err := t.file.describe(c.fileFlags())
 	if err != nil {
 		return status(err)

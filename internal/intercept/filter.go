@@ -72,7 +72,7 @@ func (c condition) holds(args [6]uint64) bool {
 }
 
 // allTraps is the table for the filter and for the server.
-func allTraps() []trap { return append(traps(), signalTraps()...) }
+func allTraps() []trap { return slices.Concat(traps(), signalTraps(), userTraps()) }
 
 // compile returns code that traps the call if c holds, and else allows it.
 func (c condition) compile() []bpf.Instruction {

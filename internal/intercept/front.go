@@ -5,25 +5,53 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"strconv"
-	"syscall"
+	"slices"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"gsiw/internal/intercept/keeper"
+	"gsiw/internal/intercept/launcher"
 )
 
-// frontVariable tells the supervisor which descriptor leads to the front. The
-// front sends signal numbers there, a byte each, and gets one verdict back.
-const frontVariable = "GSIWD_FRONT_FD"
+const (
+	// frontVariable tells the supervisor its socket to the front, the file for
+	// keeper.ClearUp, the front's pid, and what the front inherited.
+	frontVariable = "GSIWD_FRONT"
+	frontFormat   = "%d %d %d %s"
 
-// verdict tells the front how to end.
-type verdict struct {
+	// gatherTime is how long the front waits for other copies of a signal. systemd
+	// and pkill signal each process in turn, and timeout its child and then the group.
+	gatherTime = 10 * time.Millisecond
+)
+
+// note is a message between the front and the supervisor.
+type note struct {
+	kind         noteKind
 	code, signal uint8
-	lingers      bool // the supervisor stays on for the command's orphans
 }
 
-// Supervise calls supervisor, which should call Start, in a child process that
+type noteKind uint8
+
+const (
+	// Either way: the sender has had a signal.
+	noteSignal noteKind = iota
+
+	// From the front.
+	noteGroupSignal // its whole process group has had one
+	noteAwake       // it has acted on noteStopped, and runs again
+
+	// From the supervisor.
+	noteStarted
+	noteStopped // by a signal
+	noteEnded   // with a code or a signal
+	noteLeft    // as noteEnded, but the supervisor stays on for the command's orphans
+)
+
+// send does nothing if the other side has gone.
+func (n note) send(socket int) { _ = unix.Send(socket, bytesOf(&n), unix.MSG_NOSIGNAL) }
+
+// Supervise calls supervisor, which should call Start, in another process that
 // has this one's arguments, and returns the code with which to exit. Call it
 // before doing anything that must not be done twice.
 //
@@ -35,87 +63,113 @@ type verdict struct {
 // The status is that given to Tree.Detach, if supervisor calls that and then
 // returns 0, and otherwise what supervisor returns.
 func Supervise(supervisor func() int) int {
-	socket, err := strconv.Atoi(os.Getenv(frontVariable))
-	if err != nil {
-		return runFront()
+	if link, ok := linkToFront(); ok {
+		return link.run(supervisor)
 	}
-	return runSupervisor(socket, supervisor)
-}
-
-func runFront() int {
-	// A signal that we were told to ignore stays ignored in the command.
-	signals := make(chan os.Signal, 16)
-	for _, sig := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM} {
-		if !signal.Ignored(sig) {
-			signal.Notify(signals, sig)
-		}
-	}
-	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // if this fails, Start says so
-	supervisor, socket, err := spawn(func(socket int) (args, env []string) {
-		return os.Args, append(os.Environ(), fmt.Sprintf("%s=%d", frontVariable, socket))
-	})
-	if err != nil {
+	inherited, _ = FirstSignals()
+	f := frontProcess{signals: make(chan os.Signal, launcher.LastSignal)}
+	keeper.Catch(f.signals)
+	if err := f.start(); err != nil {
 		fmt.Fprintln(os.Stderr, "gsiwd:", err)
 		return ExitFailure
 	}
-	go forward(signals, socket)
-
-	var v verdict
-	if !readMessage(socket, bytesOf(&v)) {
-		return abandon(supervisor)
-	}
-	if !v.lingers {
-		_, _ = supervisor.Wait()
-	}
-	if v.signal != 0 {
-		dieOf(syscall.Signal(v.signal))
-	}
-	return int(v.code)
+	go f.forward()
+	return f.mirror()
 }
 
-// forward passes signals on to the command, except for those that seem to come
-// from the keyboard: it is in our process group, and has had them already.
-func forward(signals <-chan os.Signal, socket int) {
-	for sig := range signals {
-		if (sig == unix.SIGINT || sig == unix.SIGQUIT) && inForeground() {
-			continue
+// frontProcess is the one that the user started, and that stands for the command.
+type frontProcess struct {
+	signals                chan os.Signal
+	keeper                 *os.Process
+	toKeeper, toSupervisor int
+	will                   int
+}
+
+func (f *frontProcess) start() (err error) {
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // if this fails, Start says so
+	if f.will, err = unix.MemfdCreate("will", 0); err != nil {
+		return fmt.Errorf("memfd_create: %w", err)
+	}
+	var theirs int
+	if f.toSupervisor, theirs, err = socketPair(); err != nil {
+		return err
+	}
+	f.keeper, f.toKeeper, err = spawn(func(socket int) (args, env []string) {
+		return keeper.Args(socket, f.will), append(os.Environ(), frontVariable+"="+fmt.Sprintf(frontFormat, theirs, f.will, os.Getpid(), inherited))
+	})
+	unix.CloseOnExec(f.will)
+	keeper.DropInherited(false) // theirs too
+	return err
+}
+
+// mirror stops and ends as the command does.
+func (f *frontProcess) mirror() int {
+	kept := make(chan Status, 1)
+	go func() {
+		var ws unix.WaitStatus
+		_, _ = unix.Wait4(f.keeper.Pid, &ws, 0, nil)
+		kept <- statusOf(ws)
+		_ = unix.Shutdown(f.toSupervisor, unix.SHUT_RD) // in case the keeper alone was killed
+	}()
+	for n := (note{}); readMessage(f.toSupervisor, bytesOf(&n)); {
+		switch sig := unix.Signal(n.signal); n.kind {
+		case noteSignal:
+			f.signals <- sig
+		case noteStarted:
+			signal.Notify(f.signals, keeper.JobStops...)
+		case noteStopped:
+			raise(sig)
+			note{kind: noteAwake}.send(f.toSupervisor)
+		default:
+			if n.kind == noteEnded {
+				<-kept
+			}
+			if sig != 0 {
+				// So that a shell stops its loop at Ctrl-C. A core file would be of the wrong program.
+				_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+				raise(sig)
+			}
+			return int(n.code)
 		}
-		_ = unix.Send(socket, []byte{byte(sig.(syscall.Signal))}, unix.MSG_NOSIGNAL)
 	}
+	status := <-kept
+	keeper.ClearUp(f.will)
+	fmt.Fprintf(os.Stderr, "gsiwd: the supervisor died (status %d), and its programs with it\n", status.Code)
+	return ExitFailure
 }
 
-func inForeground() bool {
-	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer closeFD(tty)
-	group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP)
-	return err == nil && int(group) == unix.Getpgrp()
-}
-
-// abandon kills the programs of a supervisor that has died. They can open no
-// file any more, and those that poll for a completion would do so for ever.
-func abandon(supervisor *os.Process) int {
-	state, _ := supervisor.Wait()
-	fmt.Fprintf(os.Stderr, "gsiwd: the supervisor died (%v), and its programs with it\n", state)
-	for {
-		pid, err := unix.Wait4(-1, nil, unix.WNOHANG|unix.WALL, nil)
-		if err == unix.ECHILD {
-			return ExitFailure
-		} else if pid == 0 {
-			time.Sleep(killChildren())
+// forward tells the supervisor of each signal, and of who else has had it.
+func (f *frontProcess) forward() {
+	for first := range f.signals {
+		time.Sleep(gatherTime)
+		batch := []os.Signal{first}
+		for range len(f.signals) {
+			if sig := <-f.signals; !slices.Contains(batch, sig) {
+				batch = append(batch, sig)
+			}
+		}
+		if slices.Contains(batch, os.Signal(unix.SIGCONT)) {
+			_ = f.keeper.Signal(unix.SIGCONT) // it may have been stopped with the group
+		}
+		for _, sig := range batch {
+			n := note{kind: noteSignal, signal: uint8(sig.(unix.Signal))}
+			seen := []byte{n.signal}
+			if sig != unix.SIGCONT && unix.Send(f.toKeeper, seen, unix.MSG_NOSIGNAL) == nil && readMessage(f.toKeeper, seen) && seen[0] == 1 {
+				n.kind = noteGroupSignal
+			}
+			n.send(f.toSupervisor)
 		}
 	}
 }
 
-// dieOf ends this process as the command ended, so that a shell stops its loop
-// at Ctrl-C, but leaves no core file. It returns if we are a container's init.
-func dieOf(sig syscall.Signal) {
+// raise has a signal take its default action on this process. None does if we
+// are a container's init.
+func raise(sig unix.Signal) {
 	runtime.LockOSThread()
-	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
-	// os/signal cannot remove the runtime's own handler. All zeros is SIG_DFL.
-	var action struct{ handler, flags, restorer, mask uint64 }
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&action)), 0, unsafe.Sizeof(action.mask), 0, 0)
+	defer runtime.UnlockOSThread()
+	only := unix.Sigset_t{Val: [16]uint64{1 << (sig - 1)}}
+	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &only, nil)
+	old := launcher.Sigaction(sig, &launcher.Default)
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), sig)
+	launcher.Sigaction(sig, &old)
 }

@@ -1,6 +1,8 @@
 package intercept
 
 import (
+	"runtime"
+
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/intercept/launcher"
@@ -26,4 +28,9 @@ func Nested() bool {
 }
 
 // Exec replaces this process with a command.
-func Exec(args []string) error { return &execError{args[0], launcher.Exec(args)} }
+func Exec(args []string) error {
+	runtime.LockOSThread() // whose signal mask the command gets
+	first, _ := FirstSignals()
+	first.Restore()
+	return &execError{args[0], launcher.Exec(args)}
+}

@@ -94,6 +94,11 @@ func (t *socketTable) find(id uapi.FileID) *netlinkSocket {
 }
 
 func (c *call) socket() result {
+	// This is how libibverbs begins to look for devices.
+	if procmem.Peek(c.thread(), 0, make([]byte, 1)) == unix.EPERM {
+		c.sayHidden()
+		return pass
+	}
 	flags := c.int(1) & (unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC)
 	if kind := c.int(1) &^ flags; kind != unix.SOCK_RAW && kind != unix.SOCK_DGRAM {
 		return status(unix.ESOCKTNOSUPPORT)

@@ -2,7 +2,6 @@ package intercept
 
 import (
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,7 +41,8 @@ type server struct {
 	processes processTable
 	files     *fileTable
 	sockets   socketTable
-	windowMu  sync.Mutex // held from finding a free number to taking it
+	numbers   numberHints
+	users     *users
 
 	workers   atomic.Int32
 	receiving atomic.Int32  // workers that are waiting for a call
@@ -66,7 +66,7 @@ func newServer(l listener, kernel uapi.Kernel, tracer *tracer, opts Options) (*s
 		handsOff: l.wakeOnSameCPU(true),
 		traps:    map[int32]trap{},
 		tracer:   tracer, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll,
-		overlay: overlay, files: files,
+		overlay: overlay, files: files, users: &tracer.users,
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	if s.log == nil {
@@ -104,7 +104,11 @@ func (s *server) work() {
 			s.wake <- struct{}{}
 		}
 		c.borrowedCPU = s.handsOff && sleeps.update()
-		c.answer(s.traps[c.nr].serve(c))
+		if s.users.mixed.Load() {
+			s.users.as(c.thread(), func() { c.answer(s.traps[c.nr].serve(c)) })
+		} else {
+			c.answer(s.traps[c.nr].serve(c))
+		}
 		if time.Since(yielded) > yieldTime {
 			runtime.Gosched()
 			yielded = time.Now()

@@ -39,7 +39,7 @@ func startLauncher(opts Options) (*os.Process, int, error) {
 		return nil, 0, err
 	}
 	return spawn(func(socket int) (args, env []string) {
-		return launcher.Config{Socket: socket, Filter: code, Batch: !opts.KeepScheduler, Command: opts.Args}.Args(), opts.Env
+		return launcher.Config{Socket: socket, Filter: code, Batch: !opts.KeepScheduler, Inherited: inherited, Command: opts.Args}.Args(), opts.Env
 	})
 }
 
@@ -47,19 +47,28 @@ func startLauncher(opts Options) (*os.Process, int, error) {
 // child inherits. That end keeps its number, so as to disturb none of the
 // descriptors that the user means the command to inherit.
 func spawn(command func(socket int) (args, env []string)) (*os.Process, int, error) {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET, 0)
+	ours, theirs, err := socketPair()
 	if err != nil {
-		return nil, 0, fmt.Errorf("create a socket pair: %w", err)
+		return nil, 0, err
 	}
-	defer closeFD(ends[1])
-	unix.CloseOnExec(ends[0])
-	args, env := command(ends[1])
+	defer closeFD(theirs)
+	args, env := command(theirs)
 	child, err := os.StartProcess("/proc/self/exe", args, &os.ProcAttr{Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
 	if err != nil {
-		closeFD(ends[0])
+		closeFD(ours)
 		return nil, 0, fmt.Errorf("start another gsiwd process, which needs /proc to be mounted: %w", err)
 	}
-	return child, ends[0], nil
+	return child, ours, nil
+}
+
+// socketPair returns two ends, of which the second survives exec.
+func socketPair() (ours, theirs int, err error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET, 0)
+	if err != nil {
+		return 0, 0, fmt.Errorf("create a socket pair: %w", err)
+	}
+	unix.CloseOnExec(ends[0])
+	return ends[0], ends[1], nil
 }
 
 // readMessage fills b from a socket, and returns false if that has been closed.

@@ -1,72 +1,165 @@
 package intercept
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
+	"slices"
+	"sync"
 	"sync/atomic"
-	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gsiw/internal/intercept/keeper"
+	"gsiw/internal/intercept/launcher"
 )
 
 // front is set in a process that Supervise started.
 var front *frontLink
 
+// inherited is what the command is to inherit.
+var inherited launcher.Inherited
+
+// endingSignals are those that ask a process to end.
+var endingSignals = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGTERM}
+
 // frontLink is the supervisor's side of its socket to the front.
 type frontLink struct {
-	socket    int
-	status    Status // as given to Detach
-	dismissed atomic.Bool
+	socket, will int
+	pid, group   int
+	status       Status // as given to Detach
+	dismissed    atomic.Bool
+
+	mu   sync.Mutex // held while the command starts
+	tree *Tree
+
+	asleep sync.Mutex // held while the front may be stopped in the command's place
+	awake  chan struct{}
 }
 
-func runSupervisor(socket int, supervisor func() int) int {
-	_ = os.Unsetenv(frontVariable)
-	unix.CloseOnExec(socket)
-	_ = os.WriteFile("/proc/self/comm", []byte("gsiwd"), 0) // in place of "exe"
-	front = &frontLink{socket: socket}
-	if code := supervisor(); code != 0 {
-		front.status = Status{Code: code}
+func linkToFront() (f *frontLink, ok bool) {
+	f = &frontLink{group: unix.Getpgrp(), awake: make(chan struct{}, 1)}
+	var text string
+	_, err := fmt.Sscanf(os.Getenv(frontVariable), frontFormat, &f.socket, &f.will, &f.pid, &text)
+	if err == nil {
+		inherited, err = launcher.ParseInherited(text)
 	}
-	front.send(false)
-	return front.status.Code
+	return f, err == nil
 }
 
-func (f *frontLink) send(lingers bool) {
+func (f *frontLink) run(supervisor func() int) int {
+	_ = os.Unsetenv(frontVariable)
+	unix.CloseOnExec(f.socket)
+	unix.CloseOnExec(f.will)
+	_ = os.WriteFile("/proc/self/comm", []byte("gsiwd"), 0) // in place of "exe"
+	front = f
+	go f.listen()
+	if code := supervisor(); code != 0 {
+		f.status = Status{Code: code}
+	}
+	f.dismiss(noteEnded, f.status)
+	return f.status.Code
+}
+
+// RemoveAtDeath names a directory that is to go even if this process is killed.
+func RemoveAtDeath(dir string) {
+	if front != nil {
+		_, _ = unix.Pwrite(front.will, []byte(dir), 0)
+	}
+}
+
+func (f *frontLink) dismiss(kind noteKind, status Status) {
+	f.asleep.Lock()
+	defer f.asleep.Unlock()
 	f.dismissed.Store(true)
-	v := verdict{code: uint8(f.status.Code), signal: uint8(f.status.Signal), lingers: lingers}
-	_ = unix.Send(f.socket, bytesOf(&v), unix.MSG_NOSIGNAL) // the front may have gone
+	note{kind, uint8(status.Code), uint8(status.Signal)}.send(f.socket)
 }
 
-// serve leaves the terminal to the command, and passes it the front's signals.
+func (f *frontLink) listen() {
+	for n := (note{}); readMessage(f.socket, bytesOf(&n)); {
+		if n.kind == noteAwake {
+			f.awake <- struct{}{}
+		} else {
+			f.pass(unix.Signal(n.signal), n.kind == noteGroupSignal)
+		}
+	}
+	close(f.awake)
+	// Unless it has been told to go, the front has been killed, and whoever
+	// did that meant the programs.
+	if !f.dismissed.Load() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.tree == nil {
+			os.Exit(ExitFailure)
+		}
+		f.tree.Kill()
+	}
+}
+
+// pass gives the command a signal of the front's, unless it has had it.
+func (f *frontLink) pass(sig unix.Signal, toGroup bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.tree == nil { // we may be waiting to open a FIFO
+		if slices.Contains(endingSignals, os.Signal(sig)) && !inherited.Ignores(sig) {
+			f.dismiss(noteEnded, Status{128 + int(sig), sig})
+			os.Exit(ExitFailure)
+		}
+		return
+	}
+	// A command that makes a group of its own would, alone, have been this one's leader.
+	group, _ := unix.Getpgid(f.tree.command.Pid)
+	hadIt := toGroup && (group == f.group || f.pid != f.group)
+	if !hadIt && (sig != unix.SIGCONT || f.tree.isStopped()) {
+		_ = f.tree.command.Signal(sig)
+	}
+}
+
+// serve leaves the terminal and the inherited files to the command. The lock is held.
 func (f *frontLink) serve(t *Tree) {
+	f.tree = t
 	_, _ = unix.Setsid()
 	signal.Ignore(unix.SIGPIPE)
-	go func() {
-		var sig [1]byte
-		for readMessage(f.socket, sig[:]) {
-			_ = t.command.Signal(syscall.Signal(sig[0]))
-		}
-		// Unless it has been told to go, the front has been killed, and whoever
-		// did that meant the programs.
-		if !f.dismissed.Load() {
-			t.Kill()
-		}
-	}()
-	// Asked to stop, we must end the programs first, and then clean up.
+	keeper.DropInherited(false)
+	note{kind: noteStarted}.send(f.socket)
+	// Asked to stop, we must end the programs first, and then clean up. The front
+	// may have been asked as well, and passes on one signal for the two of us.
 	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, unix.SIGHUP, unix.SIGINT, unix.SIGTERM)
+	signal.Notify(stop, endingSignals...)
 	go func() {
-		sig := <-stop
-		_ = t.command.Signal(sig)
+		note{kind: noteSignal, signal: uint8((<-stop).(unix.Signal))}.send(f.socket)
 		<-t.ended
 		t.Kill()
 	}()
 }
 
+// mirrorStop keeps the front stopped for as long as the command is, so that the
+// user's shell sees its job stop.
+func (f *frontLink) mirrorStop(t *Tree, sig unix.Signal) {
+	// A tracer cannot wait for SIGCONT without taking that news from a program's parent.
+	const poll = 20 * time.Millisecond
+	f.asleep.Lock()
+	defer f.asleep.Unlock()
+	if f.dismissed.Load() || !t.isStopped() {
+		return
+	}
+	note{kind: noteStopped, signal: uint8(sig)}.send(f.socket)
+	for {
+		select {
+		case <-f.awake:
+			return
+		case <-time.After(poll):
+			if !t.isStopped() {
+				_ = unix.Kill(f.pid, unix.SIGCONT)
+			}
+		}
+	}
+}
+
 // Detach, called after Wait, gives the status with which the front is to end.
 // If the command has left processes behind, the front ends now, and this
-// process lets go of the files that it inherited, so that a pipeline can finish.
+// process lets go of standard error, so that a pipeline can finish.
 // Otherwise the front waits for the function given to Supervise to return.
 func (t *Tree) Detach(status Status) {
 	if front == nil {
@@ -74,24 +167,7 @@ func (t *Tree) Detach(status Status) {
 	}
 	front.status = status
 	if t.orphans {
-		dropInherited()
-		front.send(true)
-	}
-}
-
-// dropInherited points at /dev/null each descriptor that is not close-on-exec,
-// as all those opened here are.
-func dropInherited() {
-	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	defer closeFD(null)
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, e := range entries {
-		fd, _ := strconv.Atoi(e.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			_ = unix.Dup3(null, fd, 0)
-		}
+		keeper.DropInherited(true)
+		front.dismiss(noteLeft, status)
 	}
 }

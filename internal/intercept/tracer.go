@@ -28,6 +28,7 @@ type tracer struct {
 	done chan struct{}
 	// stopped is called for a thread that is about to take a signal or go on.
 	stopped func(*tracee)
+	users   users
 
 	mu      sync.RWMutex // held to change tracees, and by other threads to read it
 	tracees map[int]*tracee
@@ -119,7 +120,8 @@ func (t *tracer) seize(tid int, options uintptr) error {
 	if time.Since(t.lent[tid]) < lendTime {
 		return unix.EPERM
 	}
-	err := ptrace(unix.PTRACE_SEIZE, tid, 0, options)
+	var err error
+	t.users.as(tid, func() { err = ptrace(unix.PTRACE_SEIZE, tid, 0, options) })
 	if err == nil {
 		t.enter(tid)
 	}
@@ -222,11 +224,11 @@ func (t *tracer) resume(e *tracee, ws unix.WaitStatus) {
 	switch event := int(ws >> 16); {
 	case event == 0:
 		signal = uintptr(ws.StopSignal())
-		t.stopped(e)
+		t.users.as(e.tid, func() { t.stopped(e) })
 	case event == unix.PTRACE_EVENT_STOP && isJobStop(ws):
 		request = unix.PTRACE_LISTEN // it stays stopped until SIGCONT
 	case event == unix.PTRACE_EVENT_STOP:
-		t.stopped(e)
+		t.users.as(e.tid, func() { t.stopped(e) })
 	case event == unix.PTRACE_EVENT_EXEC:
 		if former, err := unix.PtraceGetEventMsg(e.tid); err == nil && int(former) != e.tid {
 			t.forget(int(former))

@@ -1,17 +1,18 @@
 package intercept
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
-	"strconv"
 	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/intercept/keeper"
 	"gsiw/internal/uapi"
 )
 
@@ -79,6 +80,10 @@ func Start(kernel uapi.Kernel, opts Options) (*Tree, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("become a subreaper: %w", err)
 	}
+	if front != nil {
+		front.mu.Lock()
+		defer front.mu.Unlock()
+	}
 	t := &Tree{tracer: newTracer(), ended: make(chan struct{}), empty: make(chan struct{})}
 	started := make(chan error)
 	go func() {
@@ -109,6 +114,7 @@ func (t *Tree) start(kernel uapi.Kernel, opts Options) error {
 	}
 	defer closeFD(socket)
 	t.command = command
+	liftLimits()
 	if err = t.serve(socket, kernel, opts); err != nil {
 		_ = command.Kill()
 		_, _ = command.Wait()
@@ -142,14 +148,24 @@ func (t *Tree) reap() {
 	defer close(t.empty)
 	for running := true; ; {
 		var ws unix.WaitStatus
-		pid, err := unix.Wait4(-1, &ws, unix.WALL, nil)
+		pid, err := unix.Wait4(-1, &ws, unix.WALL|unix.WUNTRACED, nil)
 		if err == unix.ECHILD {
 			return
 		} else if err != nil {
 			continue
 		}
-		t.tracer.report(pid, ws)
-		if running && pid == t.command.Pid && !ws.Stopped() {
+		// Of a child that is not traced we hear only its job stops, which look like signal stops.
+		traced := !ws.Stopped() || ws>>16 != 0 || t.tracer.traces(pid)
+		if traced {
+			t.tracer.report(pid, ws)
+		}
+		switch {
+		case !running || pid != t.command.Pid:
+		case ws.Stopped():
+			if front != nil && (!traced || isJobStop(ws)) {
+				go front.mirrorStop(t, ws.StopSignal())
+			}
+		default:
 			running, t.status = false, statusOf(ws)
 			t.orphans = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) == nil
 			close(t.ended)
@@ -193,23 +209,24 @@ func (t *Tree) Kill() {
 		select {
 		case <-t.empty:
 			return
-		case <-time.After(killChildren()):
+		case <-time.After(keeper.KillChildren()):
 		}
 	}
 }
 
-// killChildren kills this process's children. If it is a subreaper their
-// children take their place, so it returns how soon to do the same again.
-func killChildren() time.Duration {
-	entries, _ := os.ReadDir("/proc")
-	for _, e := range entries {
-		pid, err := strconv.Atoi(e.Name())
-		if err != nil {
-			continue
-		}
-		if parent, _ := procNumber("/proc/"+e.Name()+"/status", "PPid", 10); parent == os.Getpid() {
-			_ = unix.Kill(pid, unix.SIGKILL)
+// isStopped reports whether the command is stopped, traced or not.
+func (t *Tree) isStopped() bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", t.command.Pid))
+	return bytes.Contains(status, []byte("\nState:\tT")) || bytes.Contains(status, []byte("\nState:\tt"))
+}
+
+// liftLimits frees this process, as far as it may, from the limits that were
+// meant for the command. The devices serve all its processes.
+func liftLimits() {
+	for _, resource := range []int{unix.RLIMIT_AS, unix.RLIMIT_CPU, unix.RLIMIT_DATA, unix.RLIMIT_FSIZE, unix.RLIMIT_NPROC} {
+		var limit unix.Rlimit
+		if unix.Getrlimit(resource, &limit) == nil && limit.Cur < limit.Max {
+			_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: limit.Max, Max: limit.Max})
 		}
 	}
-	return 10 * time.Millisecond
 }

@@ -36,6 +36,8 @@ type Process struct {
 
 	// byFile is set for good once the pid is no way in.
 	byFile atomic.Bool
+	// onDisk caches writesBack.
+	onDisk sync.Map
 
 	mu        sync.RWMutex // held for reading during each access
 	mem, maps *os.File     // nil after Close
@@ -96,12 +98,13 @@ func (p *Process) PID() int { return p.pid }
 func (p *Process) Name() string { return p.name }
 
 // Read implements verbs.Memory.
-func (p *Process) Read(segs []verbs.Segment) (int, error) { return p.access(segs, reading) }
+func (p *Process) Read(segs []verbs.Segment) (int, error) { return p.access(segs, reading, false) }
 
 // Write implements verbs.Memory.
-func (p *Process) Write(segs []verbs.Segment) (int, error) { return p.access(segs, writing) }
+func (p *Process) Write(segs []verbs.Segment) (int, error) { return p.access(segs, writing, false) }
 
-func (p *Process) access(segs []verbs.Segment, dir direction) (int, error) {
+// access copies. With force it ignores the rights of a private mapping, as the file does.
+func (p *Process) access(segs []verbs.Segment, dir direction, force bool) (int, error) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	if p.mem == nil {
@@ -110,12 +113,13 @@ func (p *Process) access(segs []verbs.Segment, dir direction) (int, error) {
 	done := 0
 	if len(p.execs) == 0 && !p.byFile.Load() {
 		var err error
-		if done, err = copyByPID(p.pid, segs, dir); err == nil || err == errFault {
+		if done, err = copyByPID(p.pid, segs, dir); err == nil || err == errFault && !force {
 			return done, err
+		} else if err != errFault {
+			// The main thread has exited, or the process has changed its
+			// credentials. The file works in both cases.
+			p.byFile.Store(true)
 		}
-		// The main thread has exited, or the process has changed its
-		// credentials. The file works in both cases.
-		p.byFile.Store(true)
 	}
 	n, err := copyByFile(int(p.mem.Fd()), segs[done:], dir)
 	return done + n, err

@@ -120,7 +120,7 @@ func TestCheckRange(t *testing.T) {
 			t.Errorf("%+v: %v", c, err)
 		}
 		end := c.addr + c.length
-		if reached := must(scanMaps(io.NewSectionReader(p.maps, 0, math.MaxInt64), c.addr, end, c.write)); (reached >= end) != c.ok {
+		if reached := must(scanMaps(io.NewSectionReader(p.maps, 0, math.MaxInt64), c.addr, end, c.write, func(uint64, uint64) {})); (reached >= end) != c.ok {
 			t.Errorf("%+v: the scan reached %#x", c, reached)
 		}
 	}

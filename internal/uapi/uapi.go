@@ -113,6 +113,9 @@ type Process interface {
 	// CheckRange fails with EFAULT unless the whole range is mapped for
 	// reading or, if write is set, for writing.
 	CheckRange(addr, length uint64, write bool) error
+	// Pin is CheckRange for a registration, and also refuses what Linux cannot
+	// pin. It returns the process as a NIC reaches it, which is still a Process.
+	Pin(addr, length uint64, write bool) (verbs.Memory, error)
 }
 
 // FileID tells open files apart across processes.

@@ -1,11 +1,13 @@
 /* Uses the first device in the way that the argument names, and then prints "done". */
 #define _GNU_SOURCE
 #include <errno.h>
-#include <infiniband/verbs.h>
+#include <fcntl.h>
+#include <rdma/rdma_cma.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -73,6 +75,19 @@ static void transfer(void)
 	CHECK(words.to == words.from);
 }
 
+static void transfer_between_closed_pages(void)
+{
+	int *page = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *own = ibv_reg_mr(qp->pd, page, 8, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	CHECK(own);
+	struct ibv_sge sge = { (uintptr_t)page, 4, own->lkey };
+	struct ibv_send_wr *bad, wr = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .wr.rdma = { sge.addr + 4, own->rkey } };
+	page[0] = 7;
+	CHECK(!mprotect(page, 8, PROT_NONE) && !ibv_post_send(qp, &wr, &bad));
+	complete();
+	CHECK(!mprotect(page, 8, PROT_READ) && page[1] == 7);
+}
+
 static void on_signal(int sig) { (void)sig; }
 
 int main(int argc, char **argv)
@@ -93,6 +108,14 @@ int main(int argc, char **argv)
 	} else if (!strcmp(mode, "many")) {
 		for (int i = 0; i < 200; i++)
 			CHECK(open_device());
+	} else if (!strcmp(mode, "crowded")) {
+		for (int i = 0; i < 1100; i++)
+			CHECK(open("/dev/null", O_RDONLY) >= 0);
+	} else if (!strcmp(mode, "channels")) {
+		for (int i = 0; i < 1000; i++)
+			CHECK(rdma_create_event_channel());
+	} else if (!strcmp(mode, "setuid")) {
+		CHECK(!setgid(1) && !setuid(1));
 	}
 
 	set_up();
@@ -107,6 +130,18 @@ int main(int argc, char **argv)
 			_exit(0);
 		CHECK(wait(&status) > 0 && system("true") == 0);
 		transfer();
+	} else if (!strcmp(mode, "rings")) {
+		for (int i = 0; i < 300; i++) {
+			struct ibv_cq *spare = ibv_create_cq(context, 64, NULL, NULL, 0);
+			CHECK(spare && !ibv_destroy_cq(spare));
+		}
+	} else if (!strcmp(mode, "mprotect")) {
+		transfer_between_closed_pages();
+	} else if (!strcmp(mode, "shared")) { /* registers a file in the directory argv[2] */
+		int fd = open(argv[2], O_TMPFILE | O_RDWR, 0600);
+		CHECK(fd >= 0 && !ftruncate(fd, 8));
+		void *file = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		CHECK(ibv_reg_mr(qp->pd, file, 8, IBV_ACCESS_REMOTE_READ) && ibv_reg_mr(qp->pd, file, 8, IBV_ACCESS_LOCAL_WRITE));
 	} else if (!strcmp(mode, "spin")) { /* waits for a completion that never comes */
 		printf("spinning %d\n", getpid());
 		complete();

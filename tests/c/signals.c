@@ -186,11 +186,22 @@ static void flags(void)
 	puts("");
 }
 
+/* Prints the number of each signal that comes, until it is 41. */
+static void count(void)
+{
+	sigset_t all;
+	int sig = 0;
+	CHECK(!sigfillset(&all) && !sigprocmask(SIG_BLOCK, &all, NULL) && dprintf(1, "ready") > 0);
+	while (sig != 41)
+		CHECK(!sigwait(&all, &sig) && dprintf(1, " %d", sig) > 0);
+	puts("");
+}
+
 int main(int argc, char **argv)
 {
 	static const struct { const char *name; void (*run)(void); } cases[] = {
 		{ "storm", storm }, { "blocking", blocking }, { "sigchld", sigchld }, { "ignored", ignored },
-		{ "job-control", job_control }, { "debugged", debugged }, { "leak", leak }, { "flags", flags },
+		{ "job-control", job_control }, { "debugged", debugged }, { "leak", leak }, { "flags", flags }, { "count", count },
 	};
 	setlinebuf(stdout);
 	for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++)

@@ -7,11 +7,12 @@
 package launcher
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"os"
-	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -29,24 +30,26 @@ type Config struct {
 	// Filter is an array of struct sock_filter.
 	Filter []byte
 	// Batch asks for SCHED_BATCH.
-	Batch   bool
-	Command []string
+	Batch     bool
+	Inherited Inherited
+	Command   []string
 }
 
 // Args returns the arguments, from the zeroth, that start a launcher.
 func (c Config) Args() []string {
-	return append([]string{name, strconv.Itoa(c.Socket), hex.EncodeToString(c.Filter), strconv.FormatBool(c.Batch)}, c.Command...)
+	return append([]string{name, strconv.Itoa(c.Socket), hex.EncodeToString(c.Filter), strconv.FormatBool(c.Batch), c.Inherited.String()}, c.Command...)
 }
 
 func parse(args []string) (c Config, ok bool) {
-	if len(args) < 5 || args[0] != name {
+	if len(args) < 6 || args[0] != name {
 		return c, false
 	}
-	var errs [3]error
+	var errs [4]error
 	c.Socket, errs[0] = strconv.Atoi(args[1])
 	c.Filter, errs[1] = hex.DecodeString(args[2])
 	c.Batch, errs[2] = strconv.ParseBool(args[3])
-	c.Command = args[4:]
+	c.Inherited, errs[3] = ParseInherited(args[4])
+	c.Command = args[5:]
 	return c, errors.Join(errs[:]...) == nil
 }
 
@@ -68,6 +71,7 @@ func (c Config) launch() error {
 	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
 		return err
 	}
+	c.Inherited.Restore()
 	listener, err := installFilter(c.Filter)
 	if err != nil {
 		return err
@@ -121,10 +125,28 @@ func installFilter(filter []byte) (int, error) {
 
 // Exec replaces this process with a command, as execvp(3) does.
 func Exec(args []string) unix.Errno {
-	file, err := exec.LookPath(args[0])
-	if err == nil || errors.Is(err, exec.ErrDot) {
-		err = syscall.Exec(file, args, os.Environ())
+	if args[0] == "" || strings.Contains(args[0], "/") {
+		return execFile(args[0], args)
 	}
+	path, set := os.LookupEnv("PATH")
+	if !set {
+		path = "/bin:/usr/bin"
+	}
+	failure := unix.ENOENT
+	for dir := range strings.SplitSeq(path, ":") {
+		file := cmp.Or(dir, ".") + "/" + args[0]
+		if _, err := os.Stat(file); err != nil {
+			continue
+		}
+		if failure = execFile(file, args); failure != unix.EACCES {
+			break
+		}
+	}
+	return failure
+}
+
+func execFile(file string, args []string) unix.Errno {
+	err := syscall.Exec(file, args, os.Environ())
 	if errors.Is(err, unix.ENOEXEC) { // a script with no #! line
 		err = syscall.Exec("/bin/sh", append([]string{"sh", file}, args[1:]...), os.Environ())
 	}
@@ -134,8 +156,6 @@ func Exec(args []string) unix.Errno {
 func errnoOf(err error) unix.Errno {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		return errno
-	} else if errors.Is(err, exec.ErrNotFound) {
-		return unix.ENOENT
 	}
 	return unix.EACCES
 }

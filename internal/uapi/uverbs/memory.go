@@ -93,7 +93,7 @@ func checkAccess(a verbs.Access) (verbs.Access, error) {
 }
 
 // checkLayout stands in for pinning the pages, and fails where that would.
-func checkLayout(l mr.Layout) error {
+func checkLayout(l *mr.Layout) error {
 	const writes = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteAtomic | verbs.WindowBind
 	page := uint64(os.Getpagesize())
 	switch err := l.Check(); {
@@ -106,7 +106,11 @@ func checkLayout(l mr.Layout) error {
 	case l.Length == 0 || l.Access&verbs.OnDemand != 0:
 		return nil
 	}
-	return l.Memory.(uapi.Process).CheckRange(l.Addr, l.Length, l.Access&writes != 0)
+	pinned, err := l.Memory.(uapi.Process).Pin(l.Addr, l.Length, l.Access&writes != 0)
+	if err == nil {
+		l.Memory = pinned
+	}
+	return err
 }
 
 func (c *call) regMR(req *regMRReq) (resp regMRResp, err error) {
@@ -114,7 +118,7 @@ func (c *call) regMR(req *regMRReq) (resp regMRResp, err error) {
 	if l.Access, err = checkAccess(req.Access); err != nil {
 		return resp, err
 	}
-	if c.unlocked(func() { err = checkLayout(l) }); err != nil {
+	if c.unlocked(func() { err = checkLayout(&l) }); err != nil {
 		return resp, err
 	}
 	pd, err := lookup[*domain](c, req.PD)
@@ -171,7 +175,7 @@ func (c *call) reregMR(req *reregMRReq) (resp reregMRResp, err error) {
 		pd, err = lookup[*domain](c, req.PD)
 	}
 	if err == nil {
-		err = checkLayout(l)
+		err = checkLayout(&l)
 	}
 	if err == nil {
 		err = m.Reregister(pd.PD, l)

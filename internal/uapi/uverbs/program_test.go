@@ -87,6 +87,10 @@ func (p *program) Stack() stack.Stack          { return nil }
 func (p *program) Sampler() func() stack.Stack { return p.Stack }
 func (p *program) IfLost(func())               {}
 
+func (p *program) Pin(addr, length uint64, write bool) (verbs.Memory, error) {
+	return p, p.CheckRange(addr, length, write)
+}
+
 func (p *program) CheckRange(addr, length uint64, _ bool) error {
 	if addr > memorySize || length > memorySize-addr {
 		return unix.EFAULT

@@ -91,7 +91,7 @@ CASE(unmapped_source, "")
 	make_pair();
 	struct request r = request(IBV_WR_RDMA_WRITE, 8);
 
-	OK(mprotect(a.buf, PAGE, PROT_NONE));
+	OK(munmap(a.buf, PAGE));
 	expect_local_error(&r);
 }
 
