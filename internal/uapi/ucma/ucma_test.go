@@ -46,11 +46,11 @@ func (*program) Name() string                          { return "test" }
 func (*program) CheckRange(uint64, uint64, bool) error { return nil }
 
 func (p *program) Pin(uint64, uint64, bool) (verbs.Memory, error) { return p, nil }
-func (*program) Install(uapi.Backing) (int, error)     { return 0, unix.EMFILE }
-func (*program) Identify(fd int) (uapi.FileID, error)  { return uapi.IdentifyFD(fd) }
-func (p *program) Stack() stack.Stack                  { return nil }
-func (p *program) Sampler() func() stack.Stack         { return p.Stack }
-func (p *program) IfLost(undo func())                  { p.undo = append(p.undo, undo) }
+func (*program) Install(uapi.Backing) (int, error)                { return 0, unix.EMFILE }
+func (*program) Identify(fd int) (uapi.FileID, error)             { return uapi.IdentifyFD(fd) }
+func (p *program) Stack() stack.Stack                             { return nil }
+func (p *program) Sampler() func() stack.Stack                    { return p.Stack }
+func (p *program) IfLost(undo func())                             { p.undo = append(p.undo, undo) }
 
 func newServer(t testing.TB) (*Server, *program) {
 	f := host.New(rack.NewVirtual(0).Fabric)
