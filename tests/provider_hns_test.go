@@ -70,7 +70,7 @@ func TestProviderHnsBugInlineDataDoesNotWrap(t *testing.T) {
 	t.Parallel()
 	result := hnsCase(t, "hns", "inline_data_wraps")
 	if rdmaCoreVersion(t) < 46 {
-		result.Exits(1).Contains("message 86 arrived damaged")
+		result.Exits(1).Contains("message 86 arrived damaged", "known bug, fixed in rdma-core 46")
 	} else {
 		result.OK().Contains("ok inline_data_wraps")
 	}

@@ -85,7 +85,7 @@ func TestProviderIrdmaRetries(t *testing.T) {
 func TestProviderIrdmaBugs(t *testing.T) {
 	t.Parallel()
 	program := harness.C(t, "verbs", "c/verbs/rig.c", "c/irdma.c", "-lrdmacm", "-libverbs")
-	result := harness.New(t).Run("--device irdma", program)
+	result := harness.New(t).Run("--device irdma -v", program)
 	for name, bug := range map[string]struct {
 		fixedIn int
 		symptom string
@@ -100,6 +100,13 @@ func TestProviderIrdmaBugs(t *testing.T) {
 		} else {
 			result.Matches(`^FAIL ` + name + ` \S+ ` + bug.symptom)
 		}
+	}
+
+	result.Matches(`^ok an_sge_of_2_gib$`, `known bug.*cuts the length of an SGE to 31 bits`)
+	if named := "known bug, fixed in rdma-core 52: ibv_poll_cq reports a write with immediate"; rdmaCoreVersion(t) < 52 {
+		result.Contains(named)
+	} else {
+		result.Lacks(named)
 	}
 
 	// The last row of the provider's table is new.

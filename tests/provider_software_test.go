@@ -11,7 +11,7 @@ var softwareProviders = []provider{
 		// The provider has no table: it copies the device's ibv_wc.
 		sendCodes: map[uint32]verbs.Status{0x800f3: verbs.GeneralErr},
 		recvCodes: map[uint32]verbs.Status{0x800f3: verbs.GeneralErr},
-		vendorErr: true,
+		vendorErr: true, statuses: everyStatus(),
 	},
 	{
 		spec: "siw", library: "libsiw", iWARP: true,
@@ -29,7 +29,19 @@ var softwareProviders = []provider{
 			"reset_check":  "the provider does not check the state",
 			"odp":          "Linux's siw has no on-demand paging",
 			"rings_always": "the provider rings only if the send queue seems idle",
+			"arms_add_up":  "an arm is a word that the provider overwrites, on Linux too",
 			"vendor_codes": "its CQE holds a status, and nothing else",
 		},
+		statuses: []verbs.Status{
+			verbs.LocLenErr, verbs.LocProtErr, verbs.LocQPOpErr, verbs.WRFlushErr, verbs.BadRespErr,
+			verbs.LocAccessErr, verbs.RemAccessErr, verbs.RemInvReqErr, verbs.GeneralErr,
+		},
 	},
+}
+
+func everyStatus() (all []verbs.Status) {
+	for s := verbs.LocLenErr; s <= verbs.GeneralErr; s++ {
+		all = append(all, s)
+	}
+	return all
 }

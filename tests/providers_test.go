@@ -45,6 +45,8 @@ type provider struct {
 	// each raw code. With vendorErr it also passes the code on.
 	sendCodes, recvCodes map[uint32]verbs.Status
 	vendorErr            bool
+	// statuses are those that it can report with no code.
+	statuses []verbs.Status
 }
 
 // missing reports whether the library is unpackaged, and was not supplied.
@@ -154,11 +156,10 @@ func perftestByCM(p *harness.Pair, command string) {
 	client.Matches(`^ *\d+ +\d+ +\d+\.\d+ +\d+\.\d+`)
 }
 
-// validatedPings waits for the last ping, which is printed only if all were right.
-// It does not wait for the end: the threads of rdma-core 65's rping can deadlock there.
+// validatedPings looks for the last ping, which is printed only if all were right.
 func validatedPings(p *harness.Pair, command string) {
-	p.Server.Start(p.Expand(p.Server, command+" -s")...).AwaitListening()
-	p.Client.Start(p.Expand(p.Client, "stdbuf -oL "+command+" -c")...).AwaitOutput("rdma-ping-99:")
+	_, client := p.Talk(command+" -s", command+" -c")
+	client.Contains("rdma-ping-99:")
 }
 
 func TestProviderPrograms(t *testing.T) {
@@ -205,18 +206,20 @@ func TestProviderLibrary(t *testing.T) {
 	})
 }
 
-// Each status that gsiwd agrees to inject must reach the program as that status.
+// Each status that the provider can report must reach the program, and a rule for any other must be refused.
 func TestProviderStatuses(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
-		for _, op := range []string{"send", "recv"} {
-			args := []string{op}
+		for op, codes := range map[string]map[uint32]verbs.Status{"send": p.sendCodes, "recv": p.recvCodes} {
+			args, want := []string{op}, []string{}
+			known := slices.AppendSeq(slices.Clone(p.statuses), maps.Values(codes))
 			for s := verbs.LocLenErr; s <= verbs.GeneralErr; s++ {
-				args = append(args, "status="+s.String())
+				outcome := "refused"
+				if slices.Contains(known, s) {
+					outcome = fmt.Sprintf(`%d \d+`, s)
+				}
+				args, want = append(args, "status="+s.String()), append(want, fmt.Sprintf(`^status=%v %s$`, s, outcome))
 			}
-			result := p.ask(t, args...).Matches(`^status=LOC_PROT_ERR \d`)
-			for s := verbs.LocLenErr; s <= verbs.GeneralErr; s++ {
-				result.Matches(fmt.Sprintf(`^status=%v (refused|%d \d+)$`, s, s))
-			}
+			p.ask(t, args...).Matches(want...)
 		}
 	})
 }

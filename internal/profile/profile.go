@@ -1,7 +1,7 @@
 // Package profile is the seam between uverbs and one provider library's private
-// ABI. A profile only translates bytes: the driver-private part of each command,
-// and the WQEs, CQEs and doorbells of its queues. Every check, limit, protocol
-// rule and fault stays in the engine, and so holds for all vendors.
+// ABI. A profile has what is particular to a card and its Linux driver: limits
+// and refusals, the driver-private part of each command, and the formats of WQEs,
+// CQEs and doorbells. Protocols and faults stay in the engine, and so hold for all.
 //
 // To add a vendor, make a folder beside rxe that exports a [Profile], and list it
 // in the package profiles. Its [Card] says what the device is and can do, and
@@ -12,12 +12,9 @@
 //   - A ring that the provider allocates is reached through [Call].Process.
 //     Each access is a system call that can fail, so gather CQEs until Publish,
 //     and give a valid bit a verbs.Segment of its own that is Ordered.
-//   - A doorbell that is a store to memory is found by making the Context a
-//     nic.Poller. It passes what it finds to nic.QP.SQDoorbell or
-//     nic.CQ.Doorbell, through which overflow and recovery act.
-//
-// A ring that is also a trace.Dumper has its entries shown field by field in
-// `gsiwd explain`.
+//   - A doorbell that is a store to memory is found by a doorbell.Scanner. Pass
+//     it to nic.QP.SQDoorbell or nic.CQ.Doorbell, through which overflow and
+//     recovery act.
 //
 // Every method is called with the fabric's lock held. All that comes from the
 // program is untrusted, and can change at any time: copy, check, then use.
@@ -82,6 +79,11 @@ type Card struct {
 	PCI                         *PCI              // nil for a software device
 	Attributes                  map[string]string // the driver's own sysfs files
 	Width, Speed                uint8             // of a port, coded as in struct ibv_port_attr
+
+	// QueryDevice, if not nil, fills the driver's part of the extended query_device.
+	QueryDevice func(*Env, *Call)
+	// Methods are the driver's own ioctl methods.
+	Methods map[MethodID]*Method
 
 	// Open answers get_context.
 	Open func(*Env, *Call) (Context, error)

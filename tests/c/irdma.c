@@ -35,6 +35,31 @@ CASE(cq_attributes_are_left_alone, "")
 	OK(ibv_destroy_cq(ibv_cq_ex_to_cq(cq)));
 }
 
+/* The provider cuts the length to 31 bits. */
+CASE(an_sge_of_2_gib, "")
+{
+	const size_t size = 1ul << 31;
+	struct ibv_port_attr port;
+	void *memory = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	make_pair();
+	OK(ibv_query_port(ctx, 1, &port));
+	EQUAL(port.max_msg_sz, size - 1);
+	struct ibv_mr *mr = ibv_reg_mr(a.pd, memory, size, 0);
+	struct request r = request(IBV_WR_RDMA_WRITE, 8);
+
+	CHECK(mr);
+	r.sge[0] = (struct ibv_sge){(uintptr_t)memory, size, mr->lkey};
+	post(&a, &r);
+	EXPECT(&a, 1, SUCCESS);
+	/* Two halves do reach the device. */
+	r.sge[0].length = size / 2;
+	r.sge[1] = r.sge[0];
+	r.wr.num_sge = 2;
+	post(&a, &r);
+	EXPECT(&a, 1, LOC_LEN_ERR);
+}
+
 CASE(huge_send_queue, "")
 {
 	make_end(&a);

@@ -6,9 +6,11 @@ import (
 	"slices"
 	"syscall"
 
+	"gsiw/cq"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/verbs"
 )
 
@@ -22,7 +24,13 @@ type completionQueue struct {
 	consumed uint32 // the consumer has got at least this far
 	warned   bool
 	last     []byte // the latest entry, for Dump
-	arming
+
+	*doorbell.Arming
+	request  armRequest
+	usualArm cq.Arm // the kind that was last seen
+	// The latest poll interval in which entries were published, and the first of those.
+	publishedIn   uint64
+	publishedFrom uint32
 }
 
 func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, error) {
@@ -35,7 +43,7 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 		ctx: x, core: spec.CQ,
 		cqes:   dma.Writer{Ring: ring, Valid: cqeOwner},
 		record: dma.Record{Name: "the CQ's record", Mem: c.Process, Addr: req.Record},
-		arming: arming{unreadEvents: spec.UnreadEvents},
+		Arming: x.scanner.NewArming(spec.CQ.Publish, spec.UnreadEvents), usualArm: cq.ArmAny,
 	}
 	err := cmp.Or(profile.NeedRoom[createCQResp](c),
 		checkSize("the CQ's length", ring.Len, uint32(doorbellConsumer.Max()+1)/2),
@@ -51,7 +59,10 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 	return q, nil
 }
 
-func (q *completionQueue) Close() { q.ctx.cqs = without(q.ctx.cqs, q) }
+func (q *completionQueue) Close() {
+	q.Arming.Close()
+	q.ctx.cqs = slices.DeleteFunc(q.ctx.cqs, func(other *completionQueue) bool { return other == q })
+}
 
 func (q *completionQueue) unconsumed() uint32 { return q.cqes.Next - q.consumed }
 
@@ -86,17 +97,15 @@ func (q *completionQueue) Push(c *verbs.Completion) bool {
 	q.last = q.cqes.Stage()
 	encodeCQE(q.last, c)
 	cqeOwner.SetBool(q.last, owner)
-	if c.Solicited || c.Status != verbs.Success {
-		q.solicitedEnd = q.cqes.Next
-	}
+	q.Added(q.cqes.Next, c)
 	return true
 }
 
 func (q *completionQueue) Publish() {
-	if q.cqes.Staged() > 0 {
-		q.publishedIn = q.ctx.polls
-		q.warn(q.cqes.Flush())
+	if polls := q.ctx.scanner.Polls(); q.cqes.Staged() > 0 && polls != q.publishedIn {
+		q.publishedIn, q.publishedFrom = polls, q.cqes.Next-q.cqes.Staged()
 	}
+	q.warn(q.cqes.Flush())
 }
 
 func (q *completionQueue) Pending() bool {

@@ -16,6 +16,7 @@ import (
 	"gsiw/internal/arena"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -110,17 +111,24 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 type context struct {
 	profile.Base
 	chip
-	doorbells
 	env       *profile.Env
 	extSGE    bool          // configExtSGE was granted
+	page      *arena.Region // with the register
 	resetPage *arena.Region // nil unless the provider knows of it
+
+	scanner *doorbell.Scanner
+	watches map[uint32]*doorbell.Watch // by QPN, of the SQs that ring the register
+	cqs     []*completionQueue         // those with a channel
 }
 
 func (h chip) open(env *profile.Env, c *profile.Call) (_ profile.Context, err error) {
-	x := &context{chip: h, env: env}
-	if err = x.doorbells.open(env); err != nil {
+	x := &context{chip: h, env: env, watches: map[uint32]*doorbell.Watch{}}
+	if x.page, err = env.Arena.AllocAt(0, hwPageSize); err != nil {
 		return nil, err
 	}
+	x.scanner = doorbell.NewScanner(env.Device().Fabric().Engine)
+	x.scanner.Repeat = true
+	x.scanner.AddWord(profile.Shared[atomic.Uint64](x.page.Bytes, registerOffset), x.rung)
 	l := x.env.Limits()
 	resp := contextResp{
 		QPTableSize:  powerOfTwo(nic.FirstNumber + l.MaxQP),
@@ -156,7 +164,7 @@ func (x *context) Halted() bool {
 }
 
 func (x *context) Close() {
-	x.fabric.RemovePoller(&x.doorbells)
+	x.scanner.Close()
 	x.page.Free()
 	x.resetPage.Free()
 }

@@ -10,6 +10,7 @@ import (
 
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
@@ -163,7 +164,7 @@ func TestARecordIsFoundLongAfterItsDoorbell(t *testing.T) {
 	r.ringRegister(uint64(q.core.Num()))
 	for range 20 {
 		r.Poll()
-		r.fabric.Advance(time.Second)
+		r.env.Device().Fabric().Advance(time.Second)
 	}
 	if r.store32(q.sq.record.Addr, 1); !r.Poll() || q.sq.waiting() != 1 {
 		t.Error("the request was not found")
@@ -275,9 +276,25 @@ func TestArming(t *testing.T) {
 		"armed again before the poll":     {func() { r.armCQ(a, 0, 0); r.Poll(); a.complete(entry); r.armCQ(a, 0, 0); r.Poll() }, 1, 0},
 		"an entry before the arm's index": {func() { a.complete(entry); r.armCQ(a, 1, 0); r.Poll() }, 0, 0},
 		"solicited passes over others":    {func() { a.complete(entry); r.armCQ(a, 0, 1); r.Poll(); a.complete(entry) }, 0, 0},
-		"solicited, seen late":            {func() { r.armCQ(a, 0, 1); a.complete(solicited); r.Poll() }, 1, 0},
-		"overwritten":                     {func() { r.armCQ(b, 0, 0); r.armCQ(a, 0, 0); r.Poll(); b.complete(entry) }, 0, 1},
-		"overwritten, and seen late":      {func() { r.armCQ(b, 0, 0); b.complete(entry); r.armCQ(a, 0, 0); r.Poll() }, 0, 1},
+		"solicited, and then a send":      {func() { r.armCQ(a, 0, 1); r.Poll(); r.ringRegister(9); r.Poll(); a.complete(entry) }, 0, 0},
+		"solicited as before, and overwritten": {func() {
+			r.armCQ(a, 0, 1)
+			r.Poll()
+			a.complete(solicited)
+			a.events = 0
+			r.ringRegister(9)
+			r.Poll()
+			a.complete(entry)
+		}, 0, 0},
+		"any, under solicited": {func() {
+			r.armCQ(a, 0, 0)
+			r.armCQ(a, 0, 1)
+			a.complete(entry)
+			r.env.Device().Fabric().Advance(doorbell.Grace)
+		}, 1, 0},
+		"solicited, seen late":       {func() { r.armCQ(a, 0, 1); a.complete(solicited); r.Poll() }, 1, 0},
+		"overwritten":                {func() { r.armCQ(b, 0, 0); r.armCQ(a, 0, 0); r.Poll(); b.complete(entry) }, 0, 1},
+		"overwritten, and seen late": {func() { r.armCQ(b, 0, 0); b.complete(entry); r.armCQ(a, 0, 0); r.Poll() }, 0, 1},
 		"guesses leave one event unread": {func() {
 			for range 3 {
 				r.armCQ(a, 0, 0)

@@ -2,6 +2,7 @@ package hns
 
 import (
 	"cmp"
+	"sync/atomic"
 	"syscall"
 
 	"gsiw/internal/nic"
@@ -42,8 +43,10 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 		if !pushWorks {
 			x.env.Met(pushCrashes)
 		}
+		q.sq.word = x.scanner.AddWord(profile.Shared[atomic.Uint64](q.sq.page.Bytes, 0), q.sq.pushed)
+	} else {
+		x.watches[uint32(spec.QP.Num())] = x.scanner.Watch(c.Process, &q.sq)
 	}
-	x.watch(&q.sq)
 	profile.Store(c.Out, resp)
 	return q, nil
 }
@@ -111,8 +114,7 @@ func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAt
 	}
 	err := apply()
 	if err == nil && moving && attr.State == verbs.StateReset {
-		q.leave()
-		q.ctx.watch(&q.sq)
+		q.leaveCQs()
 	}
 	return err
 }
@@ -130,9 +132,7 @@ func (q *queuePair) check(attr *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	return nil
 }
 
-// leave ends what the QP has in the context's doorbells and CQs.
-func (q *queuePair) leave() {
-	q.ctx.unwatch(&q.sq)
+func (q *queuePair) leaveCQs() {
 	q.recvCQ.discount(q.core.Num())
 	if q.sendCQ != q.recvCQ {
 		q.sendCQ.discount(q.core.Num())
@@ -140,6 +140,12 @@ func (q *queuePair) leave() {
 }
 
 func (q *queuePair) Close() {
-	q.leave()
-	q.sq.page.Free()
+	q.leaveCQs()
+	if n := uint32(q.core.Num()); q.sq.page == nil {
+		q.ctx.watches[n].Remove()
+		delete(q.ctx.watches, n)
+	} else {
+		q.sq.word.Remove()
+		q.sq.page.Free()
+	}
 }

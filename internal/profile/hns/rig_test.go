@@ -55,6 +55,8 @@ func (r *rig) call(words ...uint64) *profile.Call {
 	return &profile.Call{Process: &r.mem, In: must(binary.Append(nil, le, words)), Out: make([]byte, 16)}
 }
 
+func (r *rig) Poll() bool { return r.scanner.Poll() }
+
 func (r *rig) store32(addr uint64, v uint32) { le.PutUint32(r.mem.At(addr, 4), v) }
 
 func (r *rig) ringRegister(doorbell uint64) { le.PutUint64(r.page.Bytes[0x230:], doorbell) }

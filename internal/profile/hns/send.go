@@ -1,12 +1,13 @@
 package hns
 
 import (
+	"encoding/binary"
 	"fmt"
-	"sync/atomic"
 
 	"gsiw/internal/arena"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/reset"
 	"gsiw/verbs"
 )
@@ -17,7 +18,8 @@ type sendQueue struct {
 	wqes     dma.Reader
 	ext      dma.Reader // the segments and inline data that do not fit in a WQE
 	record   dma.Record
-	page     *arena.Region // for direct WQEs, or nil
+	page     *arena.Region  // for direct WQEs, or nil
+	word     *doorbell.Word // of that page
 	doorbell *reset.Doorbell
 	ud       bool
 	env      *profile.Env
@@ -27,8 +29,19 @@ type sendQueue struct {
 	last, lastExt    []byte // of the latest request, for Dump
 }
 
-func (q *sendQueue) directWord() *atomic.Uint64 {
-	return profile.Shared[atomic.Uint64](q.page.Bytes, 0)
+// Probe and Look implement doorbell.Queue.
+func (q *sendQueue) Probe() (uint64, bool) { return q.record.Addr, true }
+func (q *sendQueue) Look(b []byte) bool    { return b != nil && q.ring(binary.LittleEndian.Uint16(b)) }
+
+// pushed takes the first word of the direct-WQE page. A single request is copied
+// there whole, and a list rings an ordinary doorbell there. The copy may be half
+// written, so the WQE is always taken from the ring.
+func (q *sendQueue) pushed(word uint64) {
+	head := doorbellHead
+	if wqeDirect.Of(word) != 0 {
+		head = wqeHead
+	}
+	q.ring(uint16(head.Of(word)))
 }
 
 // ring rings the doorbell if head is news, and reports whether it was.
@@ -89,7 +102,7 @@ func (q *sendQueue) Reset() {
 	q.rung, q.head, q.fetched, q.retired = 0, 0, 0, 0
 	q.wqes.Forget()
 	if q.page != nil {
-		q.directWord().Store(0)
+		q.word.Clear()
 	}
 	_ = q.record.Store32(0) // if this fails, so does every read of it
 }

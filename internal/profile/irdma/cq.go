@@ -5,6 +5,7 @@ import (
 
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/internal/profile/polarity"
 	"gsiw/verbs"
 )
@@ -61,8 +62,11 @@ func (q *completionQueue) taken() uint64 {
 func (q *completionQueue) TakeArm(solicited bool) bool {
 	if q.MayBeRearmed() {
 		q.armed, _ = q.armWord.Load64() // if it has gone, nobody is waiting
+		if armSet.Of(q.armed) != 0 {
+			q.Arm(doorbell.Kind(armAny.Of(q.armed) == 0))
+		}
 	}
-	if armSet.Of(q.armed) == 0 || !solicited && armAny.Of(q.armed) == 0 {
+	if !q.CQ.TakeArm(solicited) {
 		return false
 	}
 	// An arm that this overwrites is answered by the event that follows.

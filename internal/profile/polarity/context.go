@@ -17,6 +17,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
@@ -43,7 +44,7 @@ type Layout struct {
 	Rewinds bool
 }
 
-// Context is the shared part of a profile.Context, and a nic.Poller.
+// Context is the shared part of a profile.Context.
 type Context struct {
 	profile.Base
 	Env *profile.Env
@@ -52,9 +53,9 @@ type Context struct {
 
 	layout *Layout
 	qps    map[verbs.QPN]*QP
-	scan   scanner
 
-	send, arm   *atomic.Uint32
+	scanner     *doorbell.Scanner
+	arm         *doorbell.Word
 	sends, arms uint64 // how often each doorbell has been found rung
 
 	scratch [windowBytes]byte
@@ -67,14 +68,16 @@ func NewContext(env *profile.Env, l *Layout) (*Context, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &Context{
-		Env: env, Page: page, layout: l, qps: map[verbs.QPN]*QP{},
-		scan: scanner{credit: maxCredit},
-		send: profile.Shared[atomic.Uint32](page.Bytes, l.SendDoorbell),
-		arm:  profile.Shared[atomic.Uint32](page.Bytes, l.ArmDoorbell),
-	}
-	env.Device().Fabric().AddPoller(x)
+	x := &Context{Env: env, Page: page, layout: l, qps: map[verbs.QPN]*QP{}, scanner: doorbell.NewScanner(env.Device().Fabric().Engine)}
+	x.addDoorbell(l.SendDoorbell, x.sendRung)
+	x.arm = x.addDoorbell(l.ArmDoorbell, func(uint32) { x.arms++ })
 	return x, nil
+}
+
+// addDoorbell scans the word of 64 bits that has a doorbell in it.
+func (x *Context) addDoorbell(offset int, rung func(uint32)) *doorbell.Word {
+	word := profile.Shared[atomic.Uint64](x.Page.Bytes, offset&^7)
+	return x.scanner.AddWord(word, func(value uint64) { rung(uint32(value >> (offset & 7 * 8))) })
 }
 
 // Lenient lets through any depth that fits a ring, as the drivers do: a card's
@@ -86,17 +89,13 @@ func (x *Context) Lenient(c verbs.QPCap, cardLimit uint32) verbs.QPCap {
 	return c
 }
 
-// Poll implements nic.Poller. The doorbell word holds a QPN, which is never 0.
-func (x *Context) Poll() bool {
-	now, rung := x.Env.Device().Fabric().Now(), x.send.Load() != 0
-	if rung {
-		x.sends++
-		if q := x.qps[verbs.QPN(x.send.Swap(0))]; q != nil {
-			x.scan.ring(&q.sq)
-		}
-		x.scan.afterDoorbell(now)
+func (x *Context) sendRung(qpn uint32) {
+	x.sends++
+	if q := x.qps[verbs.QPN(qpn)]; q != nil {
+		q.sq.ringDoorbell()
+		q.watch.Hint()
 	}
-	return x.scan.sweep(now) || rung
+	x.scanner.Search()
 }
 
 // numberResp is the response to alloc_pd and to create_ah.
@@ -116,7 +115,7 @@ func (x *Context) CreateAH(c *profile.Call, ah *nic.AH) error {
 
 // Close implements profile.Context.
 func (x *Context) Close() {
-	x.Env.Device().Fabric().RemovePoller(x)
+	x.scanner.Close()
 	x.Page.Free()
 }
 

@@ -8,6 +8,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
@@ -35,9 +36,10 @@ type (
 	resizeCQReq  struct{ Buffer uint64 }
 )
 
-// CQ is a profile.CQ, but for arming. Its positions run on across resizes.
+// CQ is a profile.CQ, once a vendor has wrapped TakeArm to read its arm. Its positions run on across resizes.
 type CQ struct {
 	nic.SelfIndexed
+	*doorbell.Arming
 	// Shadow is the first word in which the provider says what it has done.
 	Shadow dma.Record
 
@@ -62,7 +64,7 @@ func (x *Context) NewCQ(c *profile.Call, cfg CQConfig) (*CQ, error) {
 	if err = cmp.Or(profile.NeedRoom[createCQResp](c), err, q.Shadow.Check(handleSize)); err != nil {
 		return nil, err
 	}
-	q.writer = writer
+	q.writer, q.Arming = writer, x.scanner.NewArming(cfg.Spec.CQ.Publish, cfg.Spec.UnreadEvents)
 	profile.Store(c.Out, createCQResp{ID: cfg.Spec.CQ.Num(), Size: writer.Len})
 	return q, nil
 }
@@ -190,16 +192,11 @@ func (q *CQ) Pending() bool {
 
 // MayBeRearmed reports whether any CQ of the context has been armed since the
 // last call, which saves a polling program a read of the shadow for each batch.
-// The swap also fences that read from the CQEs just published: the provider arms
+// Taking the doorbell also fences that read from the CQEs just published: the provider arms
 // and then polls, so one side or the other sees what it needs.
 func (q *CQ) MayBeRearmed() bool {
-	if q.x.arm.Swap(0) != 0 {
-		q.x.arms++
-	}
+	q.x.arm.Take()
 	seen := q.armsSeen
 	q.armsSeen = q.x.arms
 	return seen != q.x.arms
 }
-
-// Close implements profile.CQ.
-func (q *CQ) Close() {}

@@ -9,6 +9,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
 )
@@ -80,6 +81,7 @@ type QP struct {
 
 	sq     sendQueue
 	rq     recvQueue
+	watch  *doorbell.Watch
 	shared bool // it has an SRQ
 }
 
@@ -100,7 +102,7 @@ func (x *Context) NewQP(c *profile.Call, cfg QPConfig) (*QP, error) {
 	q.sq.doorbell, q.sq.drained = core.SQDoorbell(), true
 	q.rq.workQueue = workQueue{qp: q, ring: rq, valid: x.layout.RecvValid, cq: cfg.RecvCQ}
 	x.qps[core.Num()] = q
-	x.scan.add(&q.sq)
+	q.watch = x.scanner.Watch(c.Process, &q.sq)
 
 	resp := createQPResp{QPN: core.Num(), SQSize: cfg.Spec.Cap.MaxSendWR, RQSize: cfg.Spec.Cap.MaxRecvWR, Caps: cfg.Caps}
 	if cfg.SQStart > 0 {
@@ -124,7 +126,7 @@ func (q *QP) Queues() (nic.SendRing, nic.RecvRing) { return &q.sq, &q.rq }
 // Close implements profile.QP.
 func (q *QP) Close() {
 	delete(q.x.qps, q.core.Num())
-	q.x.scan.remove(&q.sq)
+	q.watch.Remove()
 }
 
 // queueOf returns the queue that a request came from, or nil for an SRQ.

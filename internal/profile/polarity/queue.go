@@ -118,12 +118,7 @@ type sendQueue struct {
 	doorbell *reset.Doorbell
 	loaded   uint64 // Context.sends when the window was read
 	rewound  bool   // after a flush
-
-	// For the scanner.
-	drained bool // the engine will not fetch until it is rung
-	place   int
-	warmth  int
-	sample  [1]byte
+	drained  bool   // the engine will not fetch until it is rung
 }
 
 func (s *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
@@ -179,16 +174,26 @@ func (s *sendQueue) take() ([]byte, error) {
 // Retire has nothing to do: the provider frees slots as it polls.
 func (s *sendQueue) Retire() bool { return false }
 
-// waiting reports whether only a doorbell can make the engine find a new request.
-func (s *sendQueue) waiting() bool { return s.drained && s.flush == nil }
-
-// peek returns the segment that reads the byte with the next valid bit.
-func (s *sendQueue) peek() verbs.Segment {
-	return verbs.Segment{Addr: s.ring.Slot(s.slot(s.next)) + uint64(s.valid.Offset()), Data: s.sample[:]}
+// Probe gives the next valid bit, if only a doorbell can make the engine look at it.
+func (s *sendQueue) Probe() (uint64, bool) {
+	return s.ring.Slot(s.slot(s.next)) + uint64(s.valid.Offset()), s.drained && s.flush == nil
 }
 
-// peeked reports whether that bit, which is the highest of its byte, was ready.
-func (s *sendQueue) peeked() bool { return dma.Bit(7).IsSet(s.sample[:]) == s.polarity(s.next) }
+// Look takes that bit, which is the highest of its byte. A queue that cannot be read
+// is rung too, and so fails in the engine.
+func (s *sendQueue) Look(b []byte) bool {
+	posted := b == nil || dma.Bit(7).IsSet(b) == s.polarity(s.next)
+	if posted {
+		s.ringDoorbell()
+	}
+	return posted
+}
+
+func (s *sendQueue) ringDoorbell() {
+	if s.doorbell.Ring(s.next) {
+		s.drained = false
+	}
+}
 
 func (r *recvQueue) Reset() {
 	r.catchUp()

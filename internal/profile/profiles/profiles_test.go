@@ -40,3 +40,31 @@ func TestRefusalsNameTheWordAndTheChoices(t *testing.T) {
 		}
 	}
 }
+
+// The numbers are those of each driver's query_device and query_port in Linux 6.12,
+// less the flags for what no device here has.
+func TestClaimsAreThoseOfTheLinuxDriver(t *testing.T) {
+	type claims struct {
+		caps            profile.DeviceCaps
+		message, rdAtom uint32
+		pkeys           uint16
+		region          uint64
+	}
+	for name, want := range map[string]claims{
+		"rxe roce":    {0x10001223c06, 1 << 31, 128, 64, 1<<64 - 1},
+		"siw iwarp":   {0x200000, 1 << 31, 128, 0, 1<<64 - 1},
+		"hns roce":    {0x201400, 1 << 31, 128, 1, 1<<64 - 1},
+		"qedr roce":   {0x201080, 1 << 31, 32, 1, 1 << 40},
+		"qedr iwarp":  {0x200080, 1 << 31, 32, 0, 1 << 40},
+		"irdma roce":  {0x221000, 1<<31 - 1, 127, 1, 1 << 45},
+		"irdma iwarp": {0x220000, 1<<31 - 1, 127, 0, 1 << 45},
+	} {
+		driver, over, _ := strings.Cut(name, " ")
+		p, _ := Find(driver)
+		c, _ := p.Configure(map[string]verbs.Transport{"roce": verbs.RoCE, "iwarp": verbs.IWARP}[over], nil)
+		l := &c.Model.Limits
+		if got := (claims{c.Caps(&c.Model), c.MaxMessage, l.MaxQPRdAtom, c.MaxPKeys, l.MaxMRSize}); got != want {
+			t.Errorf("%s claims %#x, want %#x", name, got, want)
+		}
+	}
+}

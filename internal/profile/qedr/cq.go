@@ -6,6 +6,7 @@ import (
 	"gsiw/cq"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/verbs"
 )
 
@@ -14,7 +15,7 @@ import (
 type completionQueue struct {
 	profile.FixedSize
 	writer dma.Writer
-	bell   *doorbell
+	bell   *bell
 	qps    map[verbs.QPN]*queuePair
 	env    *profile.Env
 	broken bool // the ring could not be written
@@ -22,7 +23,9 @@ type completionQueue struct {
 	consumed, published uint32
 	newest              []byte // the last staged entry, or nil
 
-	arming
+	*doorbell.Arming
+	unreadEvents func() int
+	unread       int // events, at the last look
 }
 
 // used returns how many slots are not free, as far as the provider has told.
@@ -31,7 +34,7 @@ func (q *completionQueue) used() uint32 { return q.published + q.writer.Staged()
 // hasRoom leaves one slot empty, as the firmware does.
 func (q *completionQueue) hasRoom(n uint32) bool {
 	if q.used()+n >= q.writer.Len {
-		q.bell.take()
+		q.bell.Take()
 	}
 	return q.used()+n < q.writer.Len && !q.broken
 }
@@ -44,9 +47,7 @@ func (q *completionQueue) Push(c *verbs.Completion) bool {
 	if !push(q.qps[c.QPN], c) {
 		return false
 	}
-	if c.Solicited || c.Status != verbs.Success {
-		q.solicitedEnd = q.published + q.writer.Staged()
-	}
+	q.Added(q.published+q.writer.Staged(), c)
 	return true
 }
 
@@ -138,27 +139,36 @@ func (q *completionQueue) Rung(value uint64) {
 	if count := uint32(doorbellCQEs.Of(value)); count-q.consumed <= q.published-q.consumed {
 		q.consumed = count
 	}
-	q.arm(doorbellArm.Of(value))
-	// The provider may have armed, polled and gone to sleep before we looked.
-	if q.armed == cq.ArmAny && q.isNews(q.published) || q.armed == cq.ArmSolicited && q.isNews(q.solicitedEnd) {
-		q.wake()
+	switch flags := doorbellArm.Of(value); {
+	case flags&armAny != 0:
+		q.Arm(cq.ArmAny)
+	case flags&armSolicited != 0:
+		q.Arm(cq.ArmSolicited)
+		q.Guess(cq.ArmSolicited) // it may have overwritten an arm for any
+	case q.eventWasRead():
+		// Reading an event clears the flags that the provider repeats in each doorbell.
+		// So this one may have overwritten an arm that was made before that.
+		q.Guess(cq.ArmAny)
 	}
+	q.Backdate(q.consumed)
 }
 
-// isNews reports whether the entry before end has had neither a poll nor an event.
-func (q *completionQueue) isNews(end uint32) bool {
-	age := q.published - end
-	return age < q.published-q.consumed && age < q.published-q.announced
+func (q *completionQueue) eventWasRead() bool {
+	before := q.unread
+	if before > 0 {
+		q.unread = q.unreadEvents()
+	}
+	return q.unread < before
 }
 
 // TakeArm implements cq.ArmingWord.
 func (q *completionQueue) TakeArm(solicited bool) bool {
-	q.bell.take()
-	if !q.fire(solicited) {
-		return false
+	q.bell.Take()
+	due := q.Arming.TakeArm(solicited)
+	if due {
+		q.unread++
 	}
-	q.announced = q.published
-	return true
+	return due
 }
 
 // void makes the provider skip the unpolled entries of a QP that are of the given
@@ -166,7 +176,7 @@ func (q *completionQueue) TakeArm(solicited bool) bool {
 // rewound ring. But it passes over an entry for an XRC SRQ that it does not know.
 func (q *completionQueue) void(owner *queuePair, kinds ...uint64) {
 	q.Publish()
-	q.bell.take()
+	q.bell.Take()
 	ring := dma.Reader{Ring: q.writer.Ring}
 	var flags []verbs.Segment
 	left := q.used()
@@ -186,4 +196,7 @@ func (q *completionQueue) void(owner *queuePair, kinds ...uint64) {
 	}
 }
 
-func (q *completionQueue) Close() { q.bell.remove() }
+func (q *completionQueue) Close() {
+	q.Arming.Close()
+	q.bell.remove()
+}

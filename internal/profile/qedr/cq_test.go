@@ -5,6 +5,7 @@ import (
 	"math"
 	"testing"
 
+	"gsiw/internal/profile/doorbell"
 	"gsiw/verbs"
 )
 
@@ -89,6 +90,12 @@ func TestArming(t *testing.T) {
 		"solicited, and none is":  {func(r *rig) { r.complete(plain); r.storeCQ(0, storedSolicited); r.complete(plain) }, 0},
 		"solicited, seen late":    {func(r *rig) { r.complete(solicited, plain); r.storeCQ(0, storedSolicited) }, 1},
 		"solicited, and consumed": {func(r *rig) { r.complete(solicited, plain); r.storeCQ(1, storedSolicited) }, 0},
+		"for any, under one for solicited": {func(r *rig) {
+			r.storeCQ(0, storedAny)
+			r.storeCQ(0, storedSolicited)
+			r.complete(plain)
+			r.window.engine.Advance(doorbell.Grace)
+		}, 1},
 		"again before polling": {func(r *rig) {
 			r.storeCQ(0, storedAny)
 			r.complete(plain)

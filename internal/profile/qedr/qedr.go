@@ -108,7 +108,7 @@ type context struct {
 func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 	l := env.Limits()
 	recovery := profile.Load[contextReq](c.In).Flags&flagDoorbellRecovery != 0
-	w, err := newWindow(env.Arena, recovery)
+	w, err := newWindow(env.Device().Fabric().Engine, env.Arena, recovery)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +117,6 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 		MaxSendWR: l.MaxQPWR, MaxRecvWR: l.MaxQPWR, MaxSRQWR: l.MaxSRQWR, MaxCQEs: l.MaxCQE,
 		SendElements: maxSendElements, RecvElements: maxSGE, SRQMaxSGEs: maxSGE,
 	})
-	env.Device().Fabric().AddPoller(w)
 	return &context{window: w, env: env, qps: map[verbs.QPN]*queuePair{}}, nil
 }
 
@@ -136,7 +135,7 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 	}
 	q := &completionQueue{
 		writer: dma.Writer{Ring: ring, Valid: cqeToggle}, qps: x.qps, env: x.env,
-		arming: arming{wake: spec.CQ.Publish, unreadEvents: spec.UnreadEvents},
+		Arming: x.NewArming(spec.CQ.Publish, spec.UnreadEvents), unreadEvents: spec.UnreadEvents,
 	}
 	if q.bell, err = x.add(spec.CQ.Doorbell()); err != nil {
 		return nil, err
@@ -163,6 +162,6 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 }
 
 func (x *context) Close() {
-	x.env.Device().Fabric().RemovePoller(x.window)
+	x.Scanner.Close()
 	x.region.Free()
 }

@@ -170,7 +170,7 @@ func TestReplayTakesTheRecord(t *testing.T) {
 		t.Fatalf("the replay shows %d requests, and the record 2", sq.waiting())
 	}
 	sq.bell.recorded().Store(3<<16 | testQPN)
-	if r.window.Poll(); sq.waiting() != 3 {
+	if r.window.engine.Advance(recheckDelay); sq.waiting() != 3 {
 		t.Errorf("%d requests wait once the record has caught up, want 3", sq.waiting())
 	}
 	if sq.Rung(1<<16 | testQPN); sq.waiting() != 3 {

@@ -10,7 +10,7 @@ import (
 // recvQueue is a nic.RecvRing. Its IDs are counts, as in sendQueue.
 type recvQueue struct {
 	chain
-	bell  *doorbell
+	bell  *bell
 	depth uint32
 	env   *profile.Env
 }
@@ -25,7 +25,7 @@ func (q *recvQueue) Rung(value uint64) {
 
 func (q *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 	if q.waiting() == 0 {
-		q.bell.take() // the message may be quicker than the poller
+		q.bell.Take() // the message may be quicker than the poller
 	}
 	if q.waiting() == 0 {
 		return false, nil
@@ -39,7 +39,7 @@ func (q *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 
 // Len returns how many requests wait.
 func (q *recvQueue) Len() int {
-	q.bell.take()
+	q.bell.Take()
 	return q.waiting()
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"gsiw/cq"
 	"gsiw/internal/arena"
+	"gsiw/internal/engine"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/profile/dma/dmatest"
@@ -56,10 +57,10 @@ func newRig(t testing.TB) *rig {
 	arena, err := arena.New("test")
 	r.must(err)
 	t.Cleanup(arena.Close)
-	r.window, err = newWindow(arena, true)
+	r.window, err = newWindow(engine.NewVirtual(), arena, true)
 	r.must(err)
 	t.Cleanup(r.window.region.Free)
-	bell := func(kind reset.Kind, rung func(uint64)) *doorbell {
+	bell := func(kind reset.Kind, rung func(uint64)) *bell {
 		d, err := r.window.add(r.table.Add(kind, testQPN, func(value uint64, _ bool) { rung(value) }))
 		r.must(err)
 		t.Cleanup(d.remove)
@@ -83,14 +84,15 @@ func newRig(t testing.TB) *rig {
 	r.ring = completionQueue{
 		writer: dma.Writer{Ring: entries, Valid: cqeToggle}, bell: bell(reset.CQ, r.ring.Rung),
 		env: env, qps: map[verbs.QPN]*queuePair{testQPN: q},
-		arming: arming{wake: r.cq.Wake, unreadEvents: func() int { return r.unread }},
+		unreadEvents: func() int { return r.unread },
 	}
+	r.ring.Arming = r.window.NewArming(r.cq.Wake, r.ring.unreadEvents)
 	return r
 }
 
 // store rings a doorbell as the provider does.
-func (r *rig) store(d *doorbell, value uint64) {
-	r.window.words[d.index].Store(value | testQPN)
+func (r *rig) store(d *bell, value uint64) {
+	le.PutUint64(r.window.region.Bytes[8*d.index:], value|testQPN)
 	d.recorded().Store(value | testQPN)
 }
 

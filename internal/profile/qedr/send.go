@@ -11,7 +11,7 @@ import (
 // request's ID is the count of WQEs up to it, which is what its CQE has to say.
 type sendQueue struct {
 	chain
-	bell     *doorbell
+	bell     *bell
 	depth    uint32
 	retired  wqeCount
 	reported wqeCount // covered by a CQE
@@ -22,7 +22,7 @@ func (q *sendQueue) Rung(value uint64) { q.advanceTo(wqeCount(doorbellWQEs.Of(va
 
 func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
 	if q.waiting() == 0 {
-		q.bell.take()
+		q.bell.Take()
 	}
 	if q.waiting() == 0 {
 		return false, nil

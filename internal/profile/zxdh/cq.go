@@ -2,6 +2,7 @@ package zxdh
 
 import (
 	"gsiw/internal/profile"
+	"gsiw/internal/profile/doorbell"
 	"gsiw/internal/profile/polarity"
 	"gsiw/verbs"
 )
@@ -17,8 +18,8 @@ type completionQueue struct {
 	polled  uint64 // in all, over every buffer
 	counted uint64 // the shadow word from which that was last brought up to date
 
-	armed    uint64 // the shadow word, as last read for arming
-	answered uint64 // its count of arms at the last event
+	arms     uint64 // the count of arms in the shadow word, as last read
+	answered uint64 // and at the last event
 }
 
 // AskedEntries returns the least that the provider would have rounded up to a ring.
@@ -80,14 +81,15 @@ func (q *completionQueue) taken() uint64 {
 func (q *completionQueue) TakeArm(solicited bool) bool {
 	if q.MayBeRearmed() {
 		if word, err := q.Shadow.Load64(); err == nil {
-			q.armed = word
+			if q.arms = shadowArms.Of(word); q.arms != q.answered {
+				q.Arm(doorbell.Kind(shadowSolicited.Of(word) != 0))
+			}
 		}
 	}
-	arms := shadowArms.Of(q.armed)
-	if arms == q.answered || !solicited && shadowSolicited.Of(q.armed) != 0 || q.unreadEvents() > 0 {
+	if q.arms == q.answered || q.unreadEvents() > 0 || !q.CQ.TakeArm(solicited) {
 		return false
 	}
-	q.answered = arms
+	q.answered = q.arms
 	return true
 }
 

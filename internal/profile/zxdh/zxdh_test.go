@@ -27,8 +27,8 @@ const (
 	failed   = 1 << 39
 	flushed  = failed | 0x10001<<7
 
-	doorbell = 0x404
-	rqOffset = 128 * 32
+	sendDoorbell = 0x404
+	rqOffset     = 128 * 32
 )
 
 var words = polaritytest.Words
@@ -49,7 +49,7 @@ func (r rig) post(quantum, header uint64) {
 	r.ring()
 }
 
-func (r rig) ring() { r.Ring(doorbell, uint32(r.qp.Num())) }
+func (r rig) ring() { r.Ring(sendDoorbell, uint32(r.qp.Num())) }
 
 func (r rig) receive(slot, key, length uint64) {
 	r.Store(r.qp.Addr+rqOffset+32*slot, 1<<32, valid, r.Data+128, length<<32|key)
@@ -331,7 +331,7 @@ func FuzzWQEs(f *testing.F) {
 	f.Add(words(valid, 0, 0, 0, valid|7<<57, 0, 0, 0), []byte{})
 	f.Fuzz(func(t *testing.T, sq, rq []byte) {
 		r := newRig(t, 8)
-		r.Fuzz(r.qp, doorbell, rqOffset, sq, rq)
+		r.Fuzz(r.qp, sendDoorbell, rqOffset, sq, rq)
 
 		c, wqe := &codec{datagrams: len(rq)%2 == 1}, append(slices.Clone(sq), make([]byte, 256*32)...)
 		quanta, _ := c.Measure(wqe)

@@ -32,19 +32,21 @@ type call struct {
 	out, driverOut buffer
 	private        profile.Call
 
-	replies []verbs.Segment
-	undo    func() // run under the lock if they cannot be delivered
+	replies     []verbs.Segment
+	keepReplies bool   // though the command fails
+	undo        func() // run under the lock if they cannot be delivered
 }
 
 // execute runs a command's handler, and delivers its response.
 func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 	c.private.Process, c.private.Out = c.caller.Process(), make([]byte, c.driverOut.len)
-	if err := engine.Get(c.dev.Fabric().Engine, func() error { return c.runInside(verb, handler) }); err != nil {
-		return err
+	failure := engine.Get(c.dev.Fabric().Engine, func() error { return c.runInside(verb, handler) })
+	if failure != nil && !c.keepReplies {
+		return failure
 	}
 	c.reply(c.driverOut, c.private.Out)
 	if len(c.replies) == 0 {
-		return nil
+		return failure
 	}
 	if n, err := c.private.Process.Write(c.replies); err != nil {
 		c.rollBack()
@@ -53,7 +55,7 @@ func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 	if c.undo != nil {
 		c.caller.IfLost(c.rollBack)
 	}
-	return nil
+	return failure
 }
 
 func (c *call) runInside(verb fault.Verb, handler func(*call) error) error {

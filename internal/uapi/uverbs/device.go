@@ -77,6 +77,9 @@ func (c *call) exQueryDevice(req *exQueryDeviceReq) (exQueryDeviceResp, error) {
 	if resp.MaxCQPeriod = c.card.MaxCQPeriod; resp.MaxCQPeriod > 0 {
 		resp.MaxCQCount = math.MaxUint16
 	}
+	if c.card.QueryDevice != nil {
+		c.card.QueryDevice(c.env, &c.private)
+	}
 	return resp, nil
 }
 

@@ -7,6 +7,8 @@ package uverbs
 
 import (
 	"golang.org/x/sys/unix"
+	"maps"
+	"slices"
 
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
@@ -22,6 +24,7 @@ type File struct {
 	arena *uapi.Arena
 
 	ctx    *nic.Context // nil until get_context
+	env    *profile.Env
 	driver profile.Context
 
 	objects    map[handle]uobject
@@ -73,8 +76,8 @@ func (f *File) closeContext() {
 			delete(f.objects, h)
 		}
 	}
-	for _, o := range f.objects {
-		o.close()
+	for _, h := range slices.Backward(slices.Sorted(maps.Keys(f.objects))) {
+		f.objects[h].close()
 	}
 	f.driver.Close()
 	for _, queues := range []map[uapi.FileID]*eventQueue{f.channels, f.asyncQueues} {
@@ -158,7 +161,8 @@ func (c *call) openContext() error {
 	warn := func(reason string) {
 		f.dev.Fabric().Emit(nic.Note{Origin: ctx.Origin(), What: f.card.Name + " provider", Reason: reason})
 	}
-	driver, err := f.card.Open(&profile.Env{Context: ctx, Arena: f.arena, Warn: warn, Release: release}, &c.private)
+	f.env = &profile.Env{Context: ctx, Arena: f.arena, Warn: warn, Release: release}
+	driver, err := f.card.Open(f.env, &c.private)
 	if err != nil {
 		ctx.Close()
 		return err

@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"cmp"
 	"math"
 	"unsafe"
 
@@ -29,7 +30,7 @@ type (
 		Len, Flags, Reserved uint16
 		Data                 uint64 // the value if it fits, else its address
 	}
-	attrID uint16
+	attrID = profile.AttrID
 )
 
 const (
@@ -43,35 +44,12 @@ const (
 	attrDriverOut attrID = 0x1001
 )
 
-// attrSpec is what a method expects of one attribute.
-type attrSpec struct {
-	kind     attrKind
-	min, max int // bounds on Len
-	optional bool
-}
-
-type attrKind uint8
-
-const (
-	attrIn attrKind = iota
-	attrOut
-	attrObject // Data is a handle or a descriptor
-)
-
-const anyLen = math.MaxUint16
-
-func input(minLen, maxLen int) attrSpec  { return attrSpec{kind: attrIn, min: minLen, max: maxLen} }
-func output(minLen, maxLen int) attrSpec { return attrSpec{kind: attrOut, min: minLen, max: maxLen} }
-
-func optional(s attrSpec) attrSpec {
-	s.optional = true
-	return s
-}
+const anyLen = profile.AnyLen
 
 var (
-	constant  = input(8, 8)
-	flagsWord = input(4, 8)
-	object    = attrSpec{kind: attrObject}
+	input, output, optional = profile.Input, profile.Output, profile.Optional
+	constant, object        = profile.Constant, profile.Handle
+	flagsWord               = input(4, 8)
 )
 
 // method is one entry of the ioctl interface.
@@ -83,13 +61,13 @@ type method struct {
 	unsupported string
 }
 
-type attrSpecs map[attrID]attrSpec
+type attrSpecs = profile.AttrSpecs
 
-// attr is an attribute that has passed its attrSpec.
+// attr is an attribute that has passed its AttrSpec.
 type attr struct {
 	ioctlAttr
 	addr uint64 // of the ioctlAttr in the program
-	in   []byte // the value of an attrIn
+	in   []byte // the value of an input
 }
 
 // attrs are those of one call. An absent one reads as empty.
@@ -128,6 +106,7 @@ func (f *File) Ioctl(caller uapi.Caller, addr uint64) error {
 
 func (f *File) findMethod(hdr ioctlHeader) (*method, error) {
 	length := profile.Sizeof[ioctlHeader]() + int(hdr.NumAttrs)*profile.Sizeof[ioctlAttr]()
+	m := cmp.Or(methods[hdr.Method], f.findDriverMethod(hdr.Method))
 	switch {
 	case length > maxIoctlLength || length != int(hdr.Length):
 		return nil, verbs.Errorf(unix.EINVAL, "an ioctl of %d bytes cannot hold %d attributes", hdr.Length, hdr.NumAttrs)
@@ -135,12 +114,12 @@ func (f *File) findMethod(hdr ioctlHeader) (*method, error) {
 		return nil, verbs.Errorf(unix.EPROTONOSUPPORT, "the ioctl header's reserved fields are set")
 	case hdr.DriverID != f.card.DriverID:
 		return nil, verbs.Errorf(unix.EINVAL, "the ioctl is for driver %d, not %d", hdr.DriverID, f.card.DriverID)
-	case methods[hdr.Method] == nil:
+	case m == nil:
 		return nil, verbs.Errorf(unix.EPROTONOSUPPORT, "object %d has no method %d", hdr.Method.Object, hdr.Method.Method)
-	case methods[hdr.Method].unsupported != "":
-		return nil, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support %s", f.dev.Name(), methods[hdr.Method].unsupported)
+	case m.unsupported != "":
+		return nil, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support %s", f.dev.Name(), m.unsupported)
 	}
-	return methods[hdr.Method], nil
+	return m, nil
 }
 
 // readAttrs copies and checks n attributes, and the values of the inputs.
@@ -160,10 +139,10 @@ func (c *call) readAttrs(m *method, addr uint64, n int) (attrs, error) {
 			return nil, verbs.Errorf(unix.EPROTONOSUPPORT, "the method has no attribute %#x", a.ID)
 		case !known:
 			continue
-		case repeated || a.Reserved != 0 || int(a.Len) < spec.min || int(a.Len) > spec.max:
+		case repeated || a.Reserved != 0 || int(a.Len) < spec.Min || int(a.Len) > spec.Max:
 			return nil, verbs.Errorf(unix.EINVAL, "attribute %#x is repeated or malformed", a.ID)
 		}
-		if spec.kind == attrIn {
+		if spec.In {
 			if err := c.readValue(&a); err != nil {
 				return nil, err
 			}
@@ -171,7 +150,7 @@ func (c *call) readAttrs(m *method, addr uint64, n int) (attrs, error) {
 		args[a.ID] = a
 	}
 	for id, spec := range m.attrs {
-		if _, present := args[id]; !present && !spec.optional {
+		if _, present := args[id]; !present && !spec.Optional {
 			return nil, verbs.Errorf(unix.EINVAL, "attribute %#x is missing", id)
 		}
 	}

@@ -72,6 +72,19 @@ CASE(an_arm_outlives_an_older_event, "")
 	EXPECT_CQ_EVENT(&b);
 }
 
+/* The second arm may overwrite the first, which still holds (IBTA 11.4.2.2). */
+CASE(arms_add_up, "")
+{
+	make_pair();
+	for (int id = 0; id < 2; id++) {
+		OK(ibv_req_notify_cq(b.cq, 0));
+		OK(ibv_req_notify_cq(b.cq, 1));
+		deliver(id);
+		EXPECT_CQ_EVENT(&b);
+		EXPECT(&b, id, SUCCESS);
+	}
+}
+
 /* Fresh mappings take the place of the rings, and must stay as they are. */
 CASE(nothing_is_written_after_destroy, "roce")
 {
