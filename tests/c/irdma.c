@@ -58,6 +58,7 @@ CASE(an_sge_of_2_gib, "")
 	r.wr.num_sge = 2;
 	post(&a, &r);
 	EXPECT(&a, 1, LOC_LEN_ERR);
+	OK(ibv_dereg_mr(mr));
 }
 
 CASE(huge_send_queue, "")
