@@ -1,0 +1,2 @@
+// Package check finds the bugs that pass on a kind device and bite on a real NIC.
+package check
