@@ -98,8 +98,8 @@ func TestTraceOfAFault(t *testing.T) {
 func TestTraceOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
-	result := s.Run("--trace /dev/full", verbsProgram(t), "send", "read").OK().Contains("ok read")
-	if n := strings.Count(result.Stderr, "no space left"); n != 1 {
+	result := s.Run("--trace /dev/full", verbsProgram(t), "send", "read").Exits(125).Contains("ok read", "the trace is incomplete")
+	if n := strings.Count(result.Stderr, "the trace has stopped"); n != 1 {
 		t.Errorf("it is reported %d times: %v", n, result)
 	}
 	s.Run("--trace none/t.jsonl", "true").Exits(125).Contains("none/t.jsonl")

@@ -40,6 +40,7 @@ type Kernel struct {
 	cm      *cm.Manager
 	ucma    *ucma.Server
 	tree    *sysfs.Tree
+	closed  bool
 }
 
 // A device is a NIC, with what the kernel knows of it.
@@ -111,12 +112,16 @@ func (k *Kernel) Follow(network netdev.Host) {
 }
 
 // Close ends the connections, unplugs the devices and removes the sysfs tree.
-func (k *Kernel) Close() error {
+func (k *Kernel) Close() (err error) {
 	if k.cm != nil {
 		k.Host.Do(k.cm.Close) // whose last messages leave before the ports close
 	}
-	k.Host.Do(k.Host.Unplug)
-	return k.tree.Close()
+	k.Host.Do(func() {
+		k.Host.Unplug()
+		k.closed = true
+		k.Host.Outside(func() { err = k.tree.Close() }, nil) // after any update that is under way
+	})
+	return err
 }
 
 // Root implements uapi.Kernel.
@@ -126,6 +131,9 @@ func (k *Kernel) Root() string { return k.tree.Root() }
 func (k *Kernel) Refresh(string) { k.Host.Do(k.updateTree) }
 
 func (k *Kernel) updateTree() {
+	if k.closed {
+		return
+	}
 	described := k.describe()
 	k.Host.Outside(func() {
 		if err := k.tree.Show(described); err != nil {
