@@ -49,6 +49,7 @@ type Port struct {
 	Netdev string   `json:"netdev"`
 	Addrs  []string `json:"addrs"`
 	GIDs   []GID    `json:"gids"`
+	LID    uint16   `json:"lid,omitempty"` // on InfiniBand
 
 	// Counters have the names that sysfs gives them.
 	Counters map[string]uint64 `json:"counters"`

@@ -69,6 +69,9 @@ func (d *Device) start(cfg Config) (err error) {
 	if d.mtu > verbs.MTU4096 {
 		return errors.New("device: the MTU must be one of verbs.MTU256 to verbs.MTU4096")
 	}
+	if cfg.Transport > verbs.IWARP {
+		return errors.New("device: the transport must be verbs.RoCE or verbs.IWARP")
+	}
 	port := nic.PortConfig{Link: nic.Link{MTU: d.mtu, Addrs: []netip.Addr{d.addr}}}
 	if cfg.Listen {
 		port.Listen = d.addr

@@ -131,6 +131,9 @@ func formatPort(b *strings.Builder, p control.Port) {
 		state = "active"
 	}
 	fmt.Fprintf(b, "  port %d: %s, %s %s\n", p.Number, state, p.Netdev, strings.Join(p.Addrs, " "))
+	if p.LID != 0 {
+		fmt.Fprintf(b, "    LID %d\n", p.LID)
+	}
 	for _, gid := range p.GIDs {
 		fmt.Fprintf(b, "    GID %d: %s\n", gid.Index, gid.Addr)
 	}

@@ -1,5 +1,6 @@
 // Package capture writes RoCEv2 packets and iWARP streams to a pcapng file, as
-// an Ethernet tap would have seen them.
+// an Ethernet tap would have seen them. InfiniBand packets go on a second
+// interface, as a tap of that link would have.
 package capture
 
 import (
@@ -15,6 +16,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
 
+	"gsiw/internal/infiniband"
 	"gsiw/wire/rocev2"
 )
 
@@ -30,6 +32,7 @@ type Writer struct {
 	frame   []byte
 	segment gopacket.SerializeBuffer
 	streams uint32
+	subnet  int // the index of the InfiniBand interface, once there is one
 	err     error
 }
 
@@ -64,6 +67,22 @@ func (w *Writer) RawRoCE(t time.Time, route rocev2.Route, datagram []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.writeUDP(t, &route, append(w.udpHeaders(&route, len(datagram)), datagram...))
+}
+
+// InfiniBand records a packet that has an LRH. If it is corrupt, one bit flips under its CRCs.
+func (w *Writer) InfiniBand(t time.Time, p *rocev2.Packet, corrupt bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.subnet == 0 && w.err == nil {
+		var err error
+		w.subnet, err = w.pcapng.AddInterface(pcapgo.NgInterface{Name: "gsiwd-ib", LinkType: infiniband.LinkType, TimestampResolution: 9})
+		w.check(err)
+	}
+	frame := infiniband.Append(w.frame[:0], p)
+	if corrupt {
+		frame[len(frame)-p.Len()/2] ^= 1
+	}
+	w.writeOn(w.subnet, t, frame)
 }
 
 func (w *Writer) udpHeaders(route *rocev2.Route, n int) []byte {
@@ -106,10 +125,12 @@ func appendMAC(b []byte, addr netip.Addr) []byte {
 	return append(append(b, 0x33, 0x33), ip[12:]...)
 }
 
-func (w *Writer) write(t time.Time, frame []byte) {
+func (w *Writer) write(t time.Time, frame []byte) { w.writeOn(0, t, frame) }
+
+func (w *Writer) writeOn(iface int, t time.Time, frame []byte) {
 	w.frame = frame
 	if w.err == nil {
-		w.check(w.pcapng.WritePacket(gopacket.CaptureInfo{Timestamp: t, CaptureLength: len(frame), Length: len(frame)}, frame))
+		w.check(w.pcapng.WritePacket(gopacket.CaptureInfo{Timestamp: t, CaptureLength: len(frame), Length: len(frame), InterfaceIndex: iface}, frame))
 	}
 }
 

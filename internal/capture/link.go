@@ -24,6 +24,10 @@ func (l *link) Carry(b *network.Burst) {
 	case !b.Leaves():
 	case b.Stream != nil:
 		l.recordStream(b)
+	case b.Port.LID != 0:
+		for i := range b.Packets {
+			l.InfiniBand(l.now(), &b.Packets[i], b.Corrupt)
+		}
 	case b.Corrupt:
 		l.RawRoCE(l.now(), b.Packets[0].Route, b.Wire())
 	default:

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
@@ -22,8 +23,10 @@ type Route struct {
 	Device     *nic.Device
 	Port       *nic.Port
 	SGID, DGID verbs.GID
+	SLID, DLID verbs.LID  // on InfiniBand
+	portAddr   netip.Addr // the port's address that Src stands for
 
-	// These are known on RoCE once the route is resolved.
+	// These are known, except on iWARP, once the route is resolved.
 	HasPath      bool
 	FlowLabel    uint32
 	HopLimit     uint8
@@ -33,19 +36,27 @@ type Route struct {
 }
 
 func (r *Route) place(port *nic.Port, sgid verbs.GID) {
-	r.Device, r.Port, r.SGID = port.Device(), port, sgid
+	r.Device, r.Port, r.SGID, r.portAddr = port.Device(), port, sgid, sgid.Addr()
+	if r.SLID = port.LID(); r.OnInfiniBand() {
+		r.SGID = port.Net().GID
+	}
 }
 
 // addr returns the address vector. It looks the GID up anew, as it may have moved.
 func (r *Route) addr() verbs.AHAttr {
+	if r.OnInfiniBand() && !infiniband.IsGroup(r.DLID) { // within a subnet only a group needs a GRH
+		return verbs.AHAttr{DLID: r.DLID, Port: r.Port.Num()}
+	}
 	return verbs.AHAttr{
-		DGID: r.DGID, SGIDIndex: uint8(r.Port.GIDIndex(r.SGID)),
+		DLID: r.DLID, DGID: r.DGID, SGIDIndex: uint8(r.Port.GIDIndex(r.SGID)),
 		FlowLabel: r.FlowLabel, HopLimit: r.HopLimit, TrafficClass: r.TrafficClass, Port: r.Port.Num(), Global: true,
 	}
 }
 
 func (r *Route) sendMAD(m mad.MAD) {
-	r.Port.SendMAD(rocev2.Route{Src: r.SGID, Dst: r.DGID, FlowLabel: r.FlowLabel, TrafficClass: r.TrafficClass}, m.Bytes())
+	r.Port.SendMAD(rocev2.Route{
+		Src: r.SGID, Dst: r.DGID, FlowLabel: r.FlowLabel, TrafficClass: r.TrafficClass, LRH: rocev2.LRH{SLID: r.SLID, DLID: r.DLID},
+	}, m.Bytes())
 }
 
 // scoped gives a link-local address the zone of the route's interface.
@@ -74,7 +85,7 @@ func (m *Manager) selectDevice(r *Route) error {
 	switch {
 	case !ok && !m.host.Has(addr) && r.Src.Addr().Zone() == "":
 		return verbs.Errorf(syscall.EADDRNOTAVAIL, "no interface of this machine has the address %v", addr)
-	case r.Space == mad.SpaceIPoIB:
+	case r.Space == mad.SpaceIPoIB && (!ok || e.Port.LID() == 0):
 		return verbs.Errorf(syscall.EINVAL, noIPoIB)
 	case !ok:
 		return verbs.Errorf(syscall.ENODEV, "no registered device has the address %v", addr)
@@ -91,33 +102,37 @@ func (m *Manager) resolveDst(r *Route) Event {
 	dst := r.Dst.Addr()
 	chosen := r.Device == nil
 	if chosen {
-		if r.Space == mad.SpaceIPoIB {
-			return failure(AddrError, syscall.EINVAL, noIPoIB)
-		}
 		e, ok := m.host.Source(dst)
 		if !ok { // only a connection will show that nobody is there
 			e, ok = m.host.Select(unspecified(plain(dst)).Addr())
+		}
+		if r.Space == mad.SpaceIPoIB && (!ok || e.Port.LID() == 0) {
+			return failure(AddrError, syscall.EINVAL, noIPoIB)
 		}
 		if !ok {
 			return failure(AddrError, syscall.ENODEV, "no registered device reaches %v", dst)
 		}
 		r.place(e.Port, verbs.GIDOf(e.Addr))
 	}
-	src := r.SGID.Addr()
+	src := r.portAddr
 	r.DGID = verbs.GIDOf(dst)
-	if to, addr := m.host.Destination(r.Port, dst); to != nil {
+	to, addr := m.host.Destination(r.Port, dst)
+	if to != nil {
 		if r.DGID = verbs.GIDOf(addr); to == r.Port.Net() {
 			src = dst
 		}
 	}
-	if r.SGID.Addr().Is4() != r.DGID.Addr().Is4() {
-		return failure(AddrError, syscall.ENETUNREACH, "%s cannot reach %v from %v", r.Device.Name(), dst, r.SGID)
+	if r.portAddr.Is4() != r.DGID.Addr().Is4() {
+		return failure(AddrError, syscall.ENETUNREACH, "%s cannot reach %v from %v", r.Device.Name(), dst, r.portAddr)
 	}
 	if chosen {
 		if dst.Is4In6() {
 			src = netip.AddrFrom16(src.As16())
 		}
 		r.Src = r.scoped(netip.AddrPortFrom(src, r.Src.Port()))
+	}
+	if r.OnInfiniBand() {
+		return r.resolveLID(to)
 	}
 	return Event{Type: AddrResolved}
 }

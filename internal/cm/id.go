@@ -273,7 +273,7 @@ func (id *ID) QPAttr(state verbs.QPState) (verbs.QPAttr, verbs.QPAttrMask, error
 	mask := verbs.AttrState | verbs.AttrPort
 	switch {
 	case id.qpType == verbs.UD && !isIWARP(id.route.Device):
-		a.QKey = udpQKey
+		a.QKey = id.route.qkey()
 		return a, mask | verbs.AttrPKeyIndex | verbs.AttrQKey, nil
 	case id.state == StateListen:
 		return a, 0, verbs.Errorf(syscall.EINVAL, "a listener has no queue pair: create it on the id of a request")

@@ -81,7 +81,7 @@ func (id *ID) ensureBound(action string, addr netip.AddrPort) error {
 		return id.Bind(addr)
 	}
 	if id.native {
-		return verbs.Errorf(syscall.EAFNOSUPPORT, "an id bound to AF_IB cannot %s on RoCE or iWARP", action)
+		return verbs.Errorf(syscall.EAFNOSUPPORT, "an id bound to AF_IB cannot %s here: give the device's IP address", action)
 	}
 	return id.expect(action, StateBound)
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"syscall"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/mad"
 	"gsiw/verbs"
 )
@@ -55,7 +56,9 @@ func (id *ID) ResolveRoute() error {
 		r.HasPath, r.HopLimit, r.TrafficClass, r.MTU = true, hopLimit, id.tos, r.Port.Link().MTU
 		r.FlowLabel = (uint32(r.Src.Port())*31 + uint32(r.Dst.Port())) & flowLabelMask
 		r.Lifetime = packetLifetime
-		if id.ackTimeoutSet && id.ackTimeout > 0 {
+		if r.OnInfiniBand() {
+			r.HopLimit, r.TrafficClass, r.FlowLabel, r.Lifetime = 0, 0, 0, infiniband.Timeout
+		} else if id.ackTimeoutSet && id.ackTimeout > 0 {
 			r.Lifetime = min(id.ackTimeout, maxTimeout) - 1
 		}
 	}
@@ -78,6 +81,8 @@ func (id *ID) Join(group netip.Addr) (Event, error) {
 		return Event{}, verbs.Errorf(syscall.EINVAL, "only a UD id can join a multicast group")
 	case isIWARP(id.route.Device):
 		return Event{}, verbs.Errorf(syscall.ENOSYS, "iWARP has no multicast")
+	case id.route.OnInfiniBand():
+		return id.joinSubnetGroup(group)
 	case group.Is6() && !group.IsUnspecified():
 		return Event{}, verbs.Errorf(errNotSupp, "Linux's rdma_cm joins no IPv6 group on RoCEv2: use IPv4, or ibv_attach_mcast alone")
 	case !plain(group).IsMulticast() || plain(group).Is4() != id.route.SGID.Addr().Is4():
@@ -85,5 +90,9 @@ func (id *ID) Join(group netip.Addr) (Event, error) {
 	}
 	route := id.route
 	route.DGID, route.HopLimit = verbs.GIDOf(group), hopLimit
-	return Event{Type: MulticastJoin, Params: Params{QPN: verbs.MulticastQPN}, Addr: route.addr(), QKey: udpQKey}, nil
+	return route.joined(), nil
+}
+
+func (r *Route) joined() Event {
+	return Event{Type: MulticastJoin, Params: Params{QPN: verbs.MulticastQPN}, Addr: r.addr(), QKey: r.qkey()}
 }

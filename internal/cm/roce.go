@@ -244,6 +244,9 @@ func (c *roceConn) sendREQ(p Params, private []byte) {
 			AckTimeout: roundTrip(c.ackTimeout, c.ackDelay()),
 		},
 	}
+	if path := &req.Primary; r.OnInfiniBand() {
+		path.LocalLID, path.RemoteLID, path.SubnetLocal = uint16(r.SLID), uint16(r.DLID), true
+	}
 	copy(req.Private[:], private)
 	c.retryCount = req.RetryCount
 	c.newTID(mad.AttrREQ)
@@ -261,7 +264,7 @@ var errNoRequest = verbs.Errorf(syscall.EINVAL, "no request waits for an answer:
 
 func (c *roceConn) accept(p Params) error {
 	if c.phase == sidrReceived {
-		return c.answerSIDR(&mad.SIDRRep{QPN: p.QPN, QKey: udpQKey, Vendor: p.Vendor}, p.Private)
+		return c.answerSIDR(&mad.SIDRRep{QPN: p.QPN, QKey: c.route.qkey(), Vendor: p.Vendor}, p.Private)
 	}
 	if c.phase != reqReceived {
 		return errNoRequest

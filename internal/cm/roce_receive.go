@@ -24,7 +24,9 @@ func (m *Manager) receiveMAD(packet nic.MAD) {
 		return
 	}
 	in := &arrival{parsed, Route{DGID: packet.Route.Src, HasPath: true, HopLimit: hopLimit, Lifetime: packetLifetime}}
-	in.back.place(packet.Port, packet.Route.Dst)
+	if in.back.place(packet.Port, packet.Route.Dst); in.back.OnInfiniBand() {
+		in.back.DLID, in.back.HopLimit = packet.Route.LRH.SLID, 0
+	}
 	switch msg := in.Message.(type) {
 	case *mad.REQ:
 		m.onREQ(in, msg)

@@ -10,6 +10,7 @@ import (
 	"gsiw/internal/engine"
 	"gsiw/internal/fault"
 	"gsiw/internal/host/kernel"
+	"gsiw/internal/infiniband"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
@@ -84,7 +85,7 @@ func deviceStatus(dev *nic.Device) control.Device {
 func portStatus(p *nic.Port) control.Port {
 	described := kernel.DescribePort(p)
 	s := control.Port{
-		Number: int(p.Num()), Active: described.Up, Netdev: described.Netdev.Name,
+		Number: int(p.Num()), Active: described.Up, Netdev: described.Netdev.Name, LID: uint16(p.LID()),
 		Addrs: []string{}, GIDs: []control.GID{}, Counters: map[string]uint64{},
 	}
 	for _, addr := range p.Link().Addrs {
@@ -93,7 +94,7 @@ func portStatus(p *nic.Port) control.Port {
 		}
 	}
 	for i, gid := range described.GIDs {
-		if gid != (verbs.GID{}) {
+		if gid != (verbs.GID{}) && gid != infiniband.GID(0) {
 			s.GIDs = append(s.GIDs, control.GID{Index: i, Addr: gid.String()})
 		}
 	}

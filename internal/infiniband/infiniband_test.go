@@ -71,7 +71,7 @@ func TestGroups(t *testing.T) {
 		"ff05::1:3":          "ff12:6001:ffff::1:3",
 		NewGroup(7).String(): "ff12:a01b:fe80::7",
 	} {
-		group := IPGroup(netip.MustParseAddr(ip), 0x7fff)
+		group := IPGroup(netip.MustParseAddr(ip), ByCM)
 		if group != verbs.GIDOf(netip.MustParseAddr(want)) || !IsGroup(GroupLID(group)) {
 			t.Errorf("%s is group %v, at LID %#x", ip, group, GroupLID(group))
 		}

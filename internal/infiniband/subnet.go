@@ -55,26 +55,35 @@ func GroupLID(group verbs.GID) verbs.LID {
 // A multicast GID starts with this, and then has a signature that says who made it.
 const (
 	linkLocalGroup = 0xff12
-	signatureIPv4  = 0x4001 // rdma_cm's. IPoIB's own groups end in 0x1b.
-	signatureIPv6  = 0x6001
+	signatureIPv4  = 0x4000 // and a Joiner
+	signatureIPv6  = 0x6000
 	signatureSA    = 0xa01b // 15.2.5.17.2
 )
 
-// IPGroup returns the group that rdma_cm joins for an IP address, in a partition
-// (RFC 4391, section 4). An address that NewGroup made stands for itself.
-func IPGroup(addr netip.Addr, pkey PKey) (group verbs.GID) {
+// A Joiner has groups of its own for IP addresses.
+type Joiner uint16
+
+// The joiners.
+const (
+	ByIPoIB Joiner = 0x1b
+	ByCM    Joiner = 0x01
+)
+
+// IPGroup returns the group of an IP address in the default partition (RFC 4391,
+// section 4). An address that NewGroup made stands for itself.
+func IPGroup(addr netip.Addr, by Joiner) (group verbs.GID) {
 	ip := addr.As16()
 	if addr.Is6() && addr.IsMulticast() && be.Uint16(ip[2:]) == signatureSA {
 		return ip
 	}
 	be.PutUint16(group[0:], linkLocalGroup)
-	be.PutUint16(group[4:], uint16(pkey|fullMember))
+	be.PutUint16(group[4:], uint16(DefaultPKey))
 	if addr.Is4() {
 		const groupBits = 1<<28 - 1
-		be.PutUint16(group[2:], signatureIPv4)
+		be.PutUint16(group[2:], signatureIPv4|uint16(by))
 		be.PutUint32(group[12:], be.Uint32(ip[12:])&groupBits)
 	} else {
-		be.PutUint16(group[2:], signatureIPv6)
+		be.PutUint16(group[2:], signatureIPv6|uint16(by))
 		copy(group[6:], ip[6:])
 	}
 	return group

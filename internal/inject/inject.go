@@ -127,14 +127,16 @@ func (in *Injector) checkRule(r *fault.Rule) error {
 func suits(r *fault.Rule, d *nic.Device) error {
 	const roceOnly = fault.OpAck | fault.OpNAK | fault.OpRNR | fault.OpCM&^(fault.OpCMReq|fault.OpCMRep|fault.OpCMRej)
 	m := d.Model()
-	onRoCE := m.Transport == verbs.RoCE
+	iWARP := m.Transport == verbs.IWARP
 	switch {
 	case int(r.Port) > len(d.Ports()):
 		_, err := d.Port(r.Port)
 		return err
-	case onRoCE && (r.Action == fault.Disconnect || r.Op == fault.OpTerminate):
-		return fmt.Errorf("it needs a TCP stream, and %s speaks RoCE; try drop or qp-fatal", d.Name())
-	case !onRoCE && (r.Action == fault.GIDMove || r.Op != 0 && r.Op&^roceOnly == 0):
+	case !iWARP && (r.Action == fault.Disconnect || r.Op == fault.OpTerminate):
+		return fmt.Errorf("it needs a TCP stream, and %s does not speak iWARP; try drop or qp-fatal", d.Name())
+	case m.Transport == verbs.InfiniBand && r.Action == fault.GIDMove:
+		return fmt.Errorf("it needs RoCE, and the GID of %s on InfiniBand is fixed", d.Name())
+	case iWARP && (r.Action == fault.GIDMove || r.Op != 0 && r.Op&^roceOnly == 0):
 		return fmt.Errorf("it needs RoCE, and %s speaks iWARP", d.Name())
 	case r.Action != fault.WCError:
 		return nil

@@ -154,7 +154,7 @@ func (l *link) hold(b *network.Burst, d time.Duration, released func()) *engine.
 // describePacket completes the subject of a burst for one of its packets.
 func (l *link) describePacket(s *fault.Subject, b *network.Burst, i int) {
 	p := &b.Packets[i]
-	if s.Peer, s.Op = p.Route.Dst.Addr(), packetOp(p); b.Flow == nil {
+	if s.Peer, s.Op = b.Port.PeerAddr(p.Route.Dst, p.Route.LRH.DLID), packetOp(p); b.Flow == nil {
 		return
 	}
 	first := b.Flow.FirstPSN

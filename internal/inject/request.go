@@ -32,7 +32,7 @@ func (in *Injector) Send(q *nic.QP, wr *verbs.SendWR) qp.Verdict {
 	}
 	s := subject(q.Port(), q)
 	if s.Op = fault.OpOf(wr.Opcode); q.Config().Type == verbs.UD {
-		s.Peer = wr.Dest.Addr.DGID.Addr()
+		s.Peer = q.Port().Net().PeerAddr(wr.Dest.Addr.DGID, wr.Dest.Addr.DLID)
 	}
 	for _, a := range in.match(fault.LevelDevice, &s) {
 		release := q.Hold() // so that the action comes before the request starts

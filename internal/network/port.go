@@ -29,6 +29,7 @@ type PortConfig struct {
 	// Listen puts the port on the machine's network, at this one of its addresses.
 	// Without it the port is private.
 	Listen netip.Addr
+	GID    verbs.GID // on InfiniBand
 }
 
 // Counters count a port's traffic.
@@ -47,6 +48,7 @@ type Counters struct {
 type Port struct {
 	PortConfig
 	Counters Counters
+	LID      verbs.LID // 0 except on InfiniBand
 
 	sw    *Switch
 	addrs []netip.Addr
@@ -66,10 +68,13 @@ func (s *Switch) AddPort(cfg PortConfig) (p *Port, err error) {
 		PortConfig: cfg, sw: s, groups: map[verbs.GID]bool{},
 		listeners: map[netip.AddrPort]*Listener{}, streams: map[*Stream]struct{}{},
 	}
-	if cfg.Listen.IsValid() && cfg.Transport == verbs.RoCE {
-		if p.udp, err = openUDP(p); err != nil {
-			return nil, err
-		}
+	if cfg.Transport == verbs.InfiniBand {
+		err = s.assignLID(p)
+	} else if cfg.Listen.IsValid() && cfg.Transport == verbs.RoCE {
+		p.udp, err = openUDP(p)
+	}
+	if err != nil {
+		return nil, err
 	}
 	s.ports = append(s.ports, p)
 	return p, nil
@@ -87,6 +92,9 @@ func (p *Port) Close() {
 	p.endStreams((*Stream).Close)
 	if p.udp != nil {
 		p.udp.close()
+	}
+	if p.LID != 0 {
+		p.sw.byLID[p.LID] = nil
 	}
 	p.sw.ports = slices.DeleteFunc(p.sw.ports, func(other *Port) bool { return other == p })
 	p.sw.index()

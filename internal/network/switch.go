@@ -16,6 +16,9 @@ type Switch struct {
 	ports  []*Port
 	byGID  map[verbs.GID][]*Port
 
+	byLID      map[verbs.LID]*Port // nil for one that has been unplugged
+	groupsMade uint32
+
 	queue   fifo.Queue[*Burst]
 	deliver *engine.Task
 	spare   []*Burst
@@ -25,7 +28,7 @@ type Switch struct {
 
 // NewSwitch returns a switch with no ports.
 func NewSwitch(e *engine.Engine) *Switch {
-	s := &Switch{engine: e, byGID: map[verbs.GID][]*Port{}, pacers: map[verbs.GID]*pacer{}}
+	s := &Switch{engine: e, byGID: map[verbs.GID][]*Port{}, byLID: map[verbs.LID]*Port{}, pacers: map[verbs.GID]*pacer{}}
 	s.deliver = e.NewTask(engine.Arrival, s.deliverAll)
 	return s
 }
@@ -44,6 +47,9 @@ func (s *Switch) Has(addr netip.Addr) bool { return len(s.byGID[verbs.GIDOf(addr
 func (s *Switch) index() {
 	clear(s.byGID)
 	for _, p := range s.ports {
+		if p.LID != 0 {
+			s.byGID[p.GID] = append(s.byGID[p.GID], p)
+		}
 		for _, a := range p.addrs {
 			if gid := verbs.GIDOf(a); a.IsValid() && !slices.Contains(s.byGID[gid], p) {
 				s.byGID[gid] = append(s.byGID[gid], p)
@@ -93,14 +99,14 @@ func (s *Switch) route(b *Burst) {
 		run := firstRun(packets)
 		packets = packets[len(run):]
 		way := run[0].Route
-		switch to := from.Neighbour(way.Dst); {
+		switch to := from.next(&way); {
 		case to != nil && b.Corrupt:
 			to.Counters.Malformed++
 		case to != nil:
 			to.receive(b.Flow, run)
-		case way.Dst.Addr().IsMulticast():
+		case from.toGroup(&way):
 			for _, member := range s.ports {
-				if member.groups[way.Dst] && !b.Corrupt {
+				if member.groups[way.Dst] && member.Transport == from.Transport && !b.Corrupt {
 					member.receive(b.Flow, run)
 				}
 			}
@@ -123,7 +129,8 @@ func (s *Switch) route(b *Burst) {
 // firstRun returns the packets at the front that go to the same QP as the first.
 func firstRun(packets []rocev2.Packet) []rocev2.Packet {
 	n := 1
-	for n < len(packets) && packets[n].DestQPN == packets[0].DestQPN && packets[n].Route.Dst == packets[0].Route.Dst {
+	for n < len(packets) && packets[n].DestQPN == packets[0].DestQPN && packets[n].Route.Dst == packets[0].Route.Dst &&
+		packets[n].Route.LRH == packets[0].Route.LRH {
 		n++
 	}
 	return packets[:n]

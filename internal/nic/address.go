@@ -14,6 +14,8 @@ import (
 // defaultHopLimit is that of Linux's routes.
 const defaultHopLimit = 64
 
+const flowLabelMask = 1<<20 - 1
+
 // MainAddr returns the port's best address in a family, or zero.
 func (p *Port) MainAddr(v4 bool) (addr netip.Addr) {
 	if i := p.mainIndex(v4); i >= 0 {
@@ -39,7 +41,7 @@ func (p *Port) mainIndex(v4 bool) int {
 // does, it replaces the hop limit with that of the IP route.
 func (d *Device) resolve(a *verbs.AHAttr) (*Port, qp.Path, error) {
 	p, path, err := d.route(a)
-	if dst := a.DGID.Addr(); err == nil && !dst.IsMulticast() && (!path.Route.V1 || !dst.IsLinkLocalUnicast()) {
+	if dst := a.DGID.Addr(); err == nil && p.LID() == 0 && !dst.IsMulticast() && (!path.Route.V1 || !dst.IsLinkLocalUnicast()) {
 		a.HopLimit, path.Route.HopLimit = defaultHopLimit, defaultHopLimit
 	}
 	return p, path, err
@@ -51,6 +53,10 @@ func (d *Device) route(a *verbs.AHAttr) (*Port, qp.Path, error) {
 	if err != nil {
 		return nil, qp.Path{}, err
 	}
+	if p.LID() != 0 {
+		path, err := p.routeByLID(a)
+		return p, path, err
+	}
 	if !a.Global {
 		return nil, qp.Path{}, invalid("an address on RoCE needs is_global and a GID, as it has no LIDs")
 	}
@@ -58,7 +64,6 @@ func (d *Device) route(a *verbs.AHAttr) (*Port, qp.Path, error) {
 	if err != nil {
 		return nil, qp.Path{}, err
 	}
-	const flowLabelMask = 1<<20 - 1
 	path := qp.Path{MTU: p.link.MTU, Route: rocev2.Route{
 		Src: src, Dst: a.DGID, FlowLabel: a.FlowLabel & flowLabelMask, TrafficClass: a.TrafficClass, HopLimit: a.HopLimit,
 		V1: p.IsV1(int(a.SGIDIndex)),

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"syscall"
 
+	"gsiw/internal/infiniband"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
@@ -19,8 +20,11 @@ func (p *Port) versions() int {
 
 // GIDTableLen returns the number of entries in the port's GID table.
 func (p *Port) GIDTableLen() int {
-	if p.dev.cfg.Model.Transport == verbs.IWARP {
+	switch p.dev.cfg.Model.Transport {
+	case verbs.IWARP:
 		return 1
+	case verbs.InfiniBand:
+		return infiniband.GIDTableLen
 	}
 	return GIDTableLen * p.versions()
 }
@@ -33,6 +37,10 @@ func (p *Port) GID(index int) (verbs.GID, error) {
 		return gid, invalid("GID index %d is outside the table, which has %d entries", index, p.GIDTableLen())
 	case p.dev.cfg.Model.Transport == verbs.IWARP:
 		copy(gid[:], p.link.MAC[:])
+	case p.LID() != 0 && index == 0:
+		gid = p.net.GID
+	case p.LID() != 0: // a card shows the prefix even where it has no GUID
+		gid = infiniband.GID(0)
 	case n >= len(p.link.Addrs) || !p.link.Addrs[n].IsValid():
 		return gid, verbs.Errorf(syscall.ENODATA, "GID index %d is empty", index)
 	default:
@@ -44,8 +52,11 @@ func (p *Port) GID(index int) (verbs.GID, error) {
 // IsV1 reports whether an entry of the GID table is of RoCE v1.
 func (p *Port) IsV1(index int) bool { return p.link.RoCEv1 && index%2 == 0 }
 
-// GIDIndex returns the index of the RoCE v2 entry that holds gid, or -1.
+// GIDIndex returns the index of the entry that holds gid, or -1. On RoCE it is that of v2.
 func (p *Port) GIDIndex(gid verbs.GID) int {
+	if p.LID() != 0 && gid == p.net.GID {
+		return 0
+	}
 	return (slices.Index(p.link.Addrs, gid.Addr())+1)*p.versions() - 1
 }
 

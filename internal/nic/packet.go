@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"slices"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/network"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
 
-const (
-	gsiQKey     = verbs.QKey(0x80010000)
-	defaultPKey = 0xffff
-	pkeyBase    = 0x7fff // without the membership bit
-)
+const gsiQKey = verbs.QKey(0x80010000)
 
 // receiver is a port as the network sees it.
 type receiver struct{ *Port }
@@ -23,18 +20,11 @@ func (p receiver) Carries() bool {
 }
 
 func (p receiver) Receive(from *network.Flow, packets []rocev2.Packet) {
-	if slices.ContainsFunc(packets, foreignPartition) {
-		kept := slices.DeleteFunc(slices.Clone(packets), foreignPartition)
-		p.net.Counters.BadPKey += uint64(len(packets) - len(kept))
-		if packets = kept; len(kept) == 0 {
-			return
-		}
-	}
 	switch dest := packets[0].DestQPN; {
 	case p.wrongVersion(&packets[0].Route, dest):
 		p.net.Counters.Discarded += uint64(len(packets))
 	case dest == verbs.GSIQPN:
-		p.receiveMADs(packets)
+		p.receiveMADs(p.admit(nil, packets))
 	case dest == verbs.MulticastQPN:
 		for _, q := range p.dev.registry.groups[packets[0].Route.Dst] {
 			if q.port == p.Port {
@@ -49,8 +39,6 @@ func (p receiver) Receive(from *network.Flow, packets []rocev2.Packet) {
 		}
 	}
 }
-
-func foreignPartition(p rocev2.Packet) bool { return p.PKey&pkeyBase != defaultPKey&pkeyBase }
 
 // MAD is a management datagram that came to QP1.
 type MAD struct {
@@ -68,7 +56,7 @@ func (p *Port) SendMAD(route rocev2.Route, data []byte) {
 	route.SrcPort = cmp.Or(route.SrcPort, rocev2.SourcePort(route.FlowLabel, verbs.GSIQPN, verbs.GSIQPN))
 	p.gsiPSN = p.gsiPSN.Add(1)
 	p.net.SendPacket(rocev2.Packet{
-		Route: route, Opcode: rocev2.UD.Opcode(rocev2.SendOnly), PKey: defaultPKey, PSN: p.gsiPSN,
+		Route: route, Opcode: rocev2.UD.Opcode(rocev2.SendOnly), PKey: uint16(infiniband.DefaultPKey), PSN: p.gsiPSN,
 		DestQPN: verbs.GSIQPN, SrcQPN: verbs.GSIQPN, QKey: gsiQKey, Payload: data,
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/network"
 	"gsiw/verbs"
 )
@@ -18,6 +19,10 @@ type PortConfig struct {
 	// Listen puts the port on the network at this address, one of Link.Addrs.
 	// Without it the port is private.
 	Listen netip.Addr
+
+	// An InfiniBand port has a GUID, and may be in partitions besides the default one.
+	GUID  uint64
+	PKeys []infiniband.PKey
 }
 
 // Link is the state of the interface behind a port.
@@ -29,7 +34,8 @@ type Link struct {
 	IPMTU   int // the interface's own; if 0, the usual one for MTU
 	Down    bool
 	// Addrs are in the order of the GID table; a zero one is an empty entry.
-	// An iWARP port has them too, although its one GID is its MAC address.
+	// An iWARP port has them too, although its one GID is its MAC address,
+	// and an InfiniBand port has them for rdma_cm alone.
 	Addrs []netip.Addr
 	// RoCEv1 gives each address two entries, as most cards do: one of RoCE v1,
 	// and then one of v2.
@@ -41,6 +47,7 @@ type Port struct {
 	dev    *Device
 	link   Link
 	net    *network.Port
+	pkeys  []infiniband.PKey
 	gsiPSN verbs.PSN
 
 	forcedDown int           // how many faults keep it so
@@ -48,9 +55,10 @@ type Port struct {
 }
 
 func newPort(d *Device, num uint8, cfg PortConfig) (p *Port, err error) {
-	p = &Port{dev: d, link: cfg.clone()}
+	p = &Port{dev: d, link: cfg.clone(), pkeys: pkeyTable(d.cfg.Model.Transport, cfg.PKeys)}
 	p.net, err = d.fabric.Switch.AddPort(network.PortConfig{
 		Receiver: receiver{p}, Device: d.cfg.Name, Num: num, Transport: d.cfg.Model.Transport, Link: d.fabric.Link, Listen: cfg.Listen,
+		GID: infiniband.GID(cfg.GUID),
 	})
 	if err == nil {
 		p.net.Configure(p.link.Addrs, p.link.ipMTU())

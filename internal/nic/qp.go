@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"gsiw/internal/engine"
+	"gsiw/internal/infiniband"
 	"gsiw/internal/network"
 	"gsiw/qp"
 	"gsiw/reset"
@@ -39,6 +40,7 @@ type QP struct {
 	core *qp.QP
 	port *Port
 	peer netip.Addr
+	pkey infiniband.PKey
 
 	sq, rq   *reset.Doorbell
 	sendRing SendRing
@@ -67,7 +69,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	if err := c.checkQP(&cfg); err != nil {
 		return nil, err
 	}
-	q := &QP{pd: pd, ctx: c, cfg: cfg, port: d.ports[0]}
+	q := &QP{pd: pd, ctx: c, cfg: cfg, port: d.ports[0], pkey: infiniband.DefaultPKey}
 	n, err := c.registry.qps.add(q)
 	if err != nil {
 		return nil, err
@@ -245,13 +247,14 @@ func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	q.port = port
 	q.core.SetCounters(&port.net.Counters.Counters)
 	if path != nil {
-		q.peer = a.Addr.DGID.Addr()
+		q.peer = port.net.PeerAddr(a.Addr.DGID, a.Addr.DLID)
 		q.share.Leave()
 		if path.Remote && q.cfg.Type == verbs.RC {
 			q.share.Join(port.net, path.Route.Dst, q.sender)
 		}
 	}
 	q.core.Modify(a, mask, path)
+	q.pkey = port.pkeys[q.core.Query().PKeyIndex]
 	q.flow.FirstPSN, q.flow.PeerFirstPSN = q.core.FirstPSNs()
 	q.schedule()
 	return nil
@@ -266,6 +269,9 @@ func (q *QP) checkLimits(a *verbs.QPAttr, mask verbs.QPAttrMask) (err error) {
 	l := q.ctx.limits()
 	if mask&verbs.AttrState != 0 && a.State == verbs.StateSQD {
 		err = q.ctx.dev.require(FeatureSQD, "the SQD state")
+	}
+	if n := len(q.port.pkeys); mask&verbs.AttrPKeyIndex != 0 && int(a.PKeyIndex) >= n {
+		err = invalid("P_Key index %d is outside the table, which has %d entries", a.PKeyIndex, n)
 	}
 	if mask&verbs.AttrMaxRdAtomic != 0 {
 		err = cmp.Or(err, within("max_rd_atomic", uint32(a.MaxRdAtomic), "max_qp_init_rd_atom", l.MaxQPInitRdAtom))

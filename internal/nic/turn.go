@@ -46,12 +46,16 @@ func (q *QP) answer() int {
 func (q *QP) send() int {
 	batch := q.fabric().batch
 	size := batch.Size()
+	q.markPartition(batch.Packets)
 	q.port.net.Send(&q.flow, batch)
 	q.schedule()
 	return size
 }
 
 func (q *QP) receive(from *network.Flow, packets []rocev2.Packet) {
+	if packets = q.port.admit(q, packets); len(packets) == 0 {
+		return
+	}
 	q.heard = from
 	q.core.Receive(q.fabric().Now(), packets)
 	if q.heard = nil; q.core.Answering() {

@@ -124,7 +124,7 @@ func (t *tracer) packet(b *network.Burst, p *rocev2.Packet) {
 	}
 	r := trace.Record{
 		Kind: trace.KindPacket, Op: p.Opcode.Op().String(), Device: b.Port.Device, Fate: fateOf(b),
-		Src: p.Route.Src.String(), Dst: p.Route.Dst.String(), PSN: p.PSN, Length: uint64(len(p.Payload)),
+		Src: p.Route.From(), Dst: p.Route.To(), PSN: p.PSN, Length: uint64(len(p.Payload)),
 		Bytes: p.Append(nil, 0)[:p.Opcode.HeaderLen()+kept],
 	}
 	if b.Inbound {

@@ -58,7 +58,7 @@ const (
 func (c *Claims) Caps(m *nic.Model) DeviceCaps {
 	caps := c.DeviceCaps
 	for flag, works := range map[DeviceCaps]bool{
-		CapRCRNRNakGen:     m.Transport == verbs.RoCE,
+		CapRCRNRNakGen:     m.Transport != verbs.IWARP,
 		CapSRQResize:       m.Has(nic.FeatureResizeSRQ),
 		CapMemWindow:       m.Has(nic.FeatureWindows),
 		CapMemWindowType2B: m.Has(nic.FeatureWindows2),

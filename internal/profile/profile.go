@@ -79,6 +79,7 @@ type Card struct {
 	PCI                         *PCI              // nil for a software device
 	Attributes                  map[string]string // the driver's own sysfs files
 	Width, Speed                uint8             // of a port, coded as in struct ibv_port_attr
+	RoCEv1                      bool              // the GID table has entries of RoCE v1 too, unless a spec says otherwise
 
 	// QueryDevice, if not nil, fills the driver's part of the extended query_device.
 	QueryDevice func(*Env, *Call)

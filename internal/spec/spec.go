@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/profiles"
@@ -32,8 +33,9 @@ type Device struct {
 	Name    string
 	MTU     verbs.MTU
 	Ports   int
-	Memlock uint64 // 0 for no limit
-	RoCEv1  bool   // the GID table has entries of RoCE v1 too
+	Memlock uint64            // 0 for no limit
+	RoCEv1  bool              // the GID table has entries of RoCE v1 too
+	PKeys   []infiniband.PKey // after the default one
 
 	// These apply to the first port, and are zero if not given.
 	Addr, Listen netip.Addr
@@ -102,11 +104,15 @@ func parse(text string) (Device, error) {
 	if err != nil {
 		return Device{}, err
 	}
-	d := Device{Card: card, Model: card.Model, MTU: verbs.MTU4096, Ports: 1}
+	d := Device{Card: card, Model: card.Model, MTU: verbs.MTU4096, Ports: 1, RoCEv1: card.RoCEv1}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		if err := d.set(key, settings[key]); err != nil {
 			return Device{}, fmt.Errorf("%s=%s: %w", key, settings[key], err)
 		}
+	}
+	if d.Listen.IsValid() && d.Model.Transport == verbs.InfiniBand {
+		return Device{}, errors.New("listen does not go with transport=ib: each daemon manages a subnet of its own, " +
+			"and would hand out the same LIDs; put the devices in one daemon, or use transport=roce")
 	}
 	if d.Addr.IsValid() && (d.Listen.IsValid() || d.Netdev != "") {
 		return Device{}, errors.New("addr is the fixed address of a private device, so it goes with neither listen nor netdev")
@@ -154,6 +160,9 @@ func configure(p *profile.Profile, settings map[string]string) (*profile.Card, e
 	}
 	chosen := 0
 	if word, given := settings["transport"]; given {
+		if fold(word) == "infiniband" {
+			word = verbs.InfiniBand.String()
+		}
 		if chosen = slices.Index(transports, fold(word)); chosen < 0 {
 			return nil, fmt.Errorf("%s has no transport %q; choose from %s", p.Name, word, strings.Join(transports, ", "))
 		}
@@ -188,9 +197,16 @@ var setters = map[string]func(d *Device, value string) error{
 	"netdev": func(d *Device, value string) error { d.Netdev = value; return nil },
 	"gids": func(d *Device, value string) (err error) {
 		if d.Model.Transport != verbs.RoCE {
-			return errors.New("an iWARP device has one GID, its MAC address")
+			return errors.New("only RoCE has versions; this device has one GID")
 		}
 		d.RoCEv1, err = parseVersions(value)
+		return err
+	},
+	"pkeys": func(d *Device, value string) (err error) {
+		if d.Model.Transport != verbs.InfiniBand {
+			return errors.New("only InfiniBand has partitions; add transport=ib, on a profile that has it")
+		}
+		d.PKeys, err = parsePKeys(value)
 		return err
 	},
 	"ports": func(d *Device, value string) error {

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
@@ -54,6 +55,23 @@ func parseVersions(text string) (v1 bool, err error) {
 		return false, nil
 	}
 	return false, unknown("set of RoCE versions", text, []string{"v2", "v1+v2"})
+}
+
+// parsePKeys reads the entries of a P_Key table that follow the default one.
+func parsePKeys(text string) (keys []infiniband.PKey, err error) {
+	for word := range strings.SplitSeq(text, "+") {
+		n, err := parseNumber(strings.TrimSpace(word), 1, math.MaxUint16)
+		switch key := infiniband.PKey(n); {
+		case err != nil || !key.Valid():
+			return nil, fmt.Errorf("%q is not a P_Key: 0x8001 to 0xffff for a full member, or 0x0001 to 0x7fff for a limited one", word)
+		case key != infiniband.DefaultPKey && !slices.Contains(keys, key):
+			keys = append(keys, key)
+		}
+	}
+	if len(keys) >= infiniband.PKeyTableLen {
+		return nil, fmt.Errorf("the table has room for %d besides 0xffff", infiniband.PKeyTableLen-1)
+	}
+	return keys, nil
 }
 
 func parseAddr(text string) (netip.Addr, error) {

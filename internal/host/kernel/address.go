@@ -15,13 +15,14 @@ import (
 
 // A binding ties a port to the machine's network.
 type binding struct {
-	netdev  string
-	mac     [6]byte
-	local   netip.Addr // link-local
-	addr    netip.Addr // zero if the port has all its interface's addresses
-	follows bool       // whether it takes on the interface's MTU and link state
-	mtu     verbs.MTU  // the most, if it follows
-	roceV1  bool
+	netdev   string
+	mac      [6]byte
+	local    netip.Addr // link-local
+	addr     netip.Addr // zero if the port has all its interface's addresses
+	follows  bool       // whether it takes on the interface's MTU and link state
+	mtu      verbs.MTU  // the most, if it follows
+	roceV1   bool
+	ethernet bool // so that its packets must fit the interface's MTU
 }
 
 // A planner hands out addresses, so that no two ports have the same by accident.
@@ -122,7 +123,7 @@ func (p *planner) unasked(s spec.Device, firstPort bool) binding {
 }
 
 func (p *planner) newBinding(s spec.Device, iface netdev.Interface, addr netip.Addr) binding {
-	b := binding{netdev: iface.Name, mac: iface.MAC, addr: addr, mtu: s.MTU, roceV1: s.RoCEv1}
+	b := binding{netdev: iface.Name, mac: iface.MAC, addr: addr, mtu: s.MTU, roceV1: s.RoCEv1, ethernet: s.Model.Transport != verbs.InfiniBand}
 	first := !p.lent[iface.Name]
 	p.lent[iface.Name] = true
 	if !first || b.mac == [6]byte{} {
@@ -176,7 +177,7 @@ func (b binding) link(host netdev.Host, table []netip.Addr) nic.Link {
 		l.Down, l.IPMTU = !iface.Up, iface.MTU
 		// Linux leaves this much room for the headers (iboe_get_mtu).
 		const headers = 40 + 8 + 12 + 4 + 28 + 4
-		for l.MTU > verbs.MTU256 && l.MTU.Bytes()+headers > iface.MTU {
+		for b.ethernet && l.MTU > verbs.MTU256 && l.MTU.Bytes()+headers > iface.MTU {
 			l.MTU--
 		}
 	}

@@ -1,8 +1,11 @@
 package kernel
 
 import (
+	"cmp"
+
 	"gsiw/internal/nic"
 	"gsiw/internal/uapi/ibdev"
+	"gsiw/verbs"
 )
 
 // describe returns the registered devices. It runs inside the engine.
@@ -25,7 +28,7 @@ func (dev *device) describe(number int) ibdev.Device {
 	}
 	for _, p := range dev.Ports() {
 		port := DescribePort(p)
-		port.CapFlags, port.LID, port.Width, port.Speed = uint32(card.PortCaps), card.LID, card.Width, card.Speed
+		port.CapFlags, port.LID, port.Width, port.Speed = uint32(card.PortCaps), cmp.Or(p.LID(), verbs.LID(card.LID)), card.Width, card.Speed
 		d.Ports = append(d.Ports, port)
 	}
 	return d
@@ -35,6 +38,7 @@ func (dev *device) describe(number int) ibdev.Device {
 func DescribePort(p *nic.Port) ibdev.Port {
 	link, c := p.Link(), &p.Net().Counters
 	port := ibdev.Port{Up: p.Active(), Netdev: ibdev.Netdev{Name: link.Netdev, Index: link.IfIndex, MAC: link.MAC}, RoCEv1: link.RoCEv1}
+	port.SubnetLID, port.PKeys = p.LID(), p.PKeys()
 	for i := range p.GIDTableLen() {
 		gid, _ := p.GID(i) // zero for an empty entry
 		port.GIDs = append(port.GIDs, gid)

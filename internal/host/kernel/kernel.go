@@ -80,7 +80,7 @@ func (k *Kernel) start(specs []spec.Device, bindings [][]binding) error {
 	for i, s := range specs {
 		cfg := nic.Config{Name: s.Name, Profile: s.Card.Name, GUID: guidOf(bindings[i][0].mac), Model: s.Model, Memlock: s.Memlock}
 		for _, b := range bindings[i] {
-			cfg.Ports = append(cfg.Ports, nic.PortConfig{Link: b.link(k.network, nil)})
+			cfg.Ports = append(cfg.Ports, nic.PortConfig{Link: b.link(k.network, nil), GUID: guidOf(b.mac), PKeys: s.PKeys})
 		}
 		cfg.Ports[0].Listen = s.Listen
 		dev, err := h.AddDevice(cfg)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"gsiw/internal/infiniband"
 	"gsiw/verbs"
 )
 
@@ -37,6 +38,7 @@ type Device struct {
 // PCI is the identity of a PCI function.
 type PCI struct {
 	Vendor, Device uint16
+	Subsystem      uint16
 	Revision       uint8
 	// Driver is the Ethernet driver that the function is bound to, if that is
 	// not the device's own.
@@ -47,7 +49,9 @@ type PCI struct {
 type Port struct {
 	Up       bool
 	CapFlags uint32
-	LID      uint16
+	// SubnetLID is 0 except on InfiniBand. LID is what sysfs shows, where some Ethernet drivers put 1.
+	SubnetLID, LID verbs.LID
+	PKeys          []infiniband.PKey
 	// Width and Speed are coded as in struct ibv_port_attr.
 	Width, Speed uint8
 	Netdev       Netdev
@@ -93,6 +97,9 @@ func (d Device) NodeType() Enum {
 func (p Port) State() (logical, physical Enum) {
 	if p.Up {
 		return Enum{4, "ACTIVE"}, Enum{5, "LinkUp"}
+	}
+	if p.SubnetLID != 0 {
+		return Enum{1, "DOWN"}, Enum{2, "Polling"}
 	}
 	return Enum{1, "DOWN"}, Enum{3, "Disabled"}
 }

@@ -49,6 +49,10 @@ const (
 	attrFWVersion      attr = 5
 	attrNodeGUID       attr = 6
 	attrSysImageGUID   attr = 7
+	attrSubnetPrefix   attr = 8
+	attrLID            attr = 9
+	attrSMLID          attr = 10
+	attrLMC            attr = 11
 	attrPortState      attr = 12
 	attrPortPhysState  attr = 13
 	attrNodeType       attr = 14

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/uapi/ibdev"
 	"gsiw/verbs"
 )
@@ -164,16 +165,17 @@ func deviceInfo(d ibdev.Device) body {
 	if d.Firmware != "" {
 		b = b.text(attrFWVersion, d.Firmware)
 	}
-	protocol := "roce"
-	if d.Transport == verbs.IWARP {
-		protocol = "iw"
-	}
+	protocol := map[verbs.Transport]string{verbs.RoCE: "roce", verbs.IWARP: "iw", verbs.InfiniBand: "ib"}[d.Transport]
 	return b.u64(attrNodeGUID, d.GUID).u64(attrSysImageGUID, d.GUID).u8(attrNodeType, d.NodeType().Value).u8(attrDIM, 0).text(attrProtocol, protocol)
 }
 
 func portInfo(b body, p ibdev.Port) body {
 	logical, physical := p.State()
 	b = b.u8(attrPortState, logical.Value).u8(attrPortPhysState, physical.Value)
+	if p.SubnetLID != 0 {
+		return b.u64(attrCapFlags, uint64(p.CapFlags)).u64(attrSubnetPrefix, infiniband.SubnetPrefix).
+			u32(attrLID, uint32(p.LID)).u32(attrSMLID, uint32(infiniband.ManagerLID)).u8(attrLMC, 0)
+	}
 	if p.Netdev.Name == "" {
 		return b
 	}

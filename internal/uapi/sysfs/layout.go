@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/uapi/ibdev"
 	"gsiw/verbs"
 )
@@ -152,20 +153,24 @@ func (l layout) port(dir string, transport verbs.Transport, p ibdev.Port) {
 		"sm_sl":          "0",
 		"state":          logical.String(),
 	})
-	if transport == verbs.RoCE {
-		l.files(dir, map[string]string{"pkeys/0": "0xffff"})
+	if transport == verbs.InfiniBand {
+		l.files(dir, map[string]string{"link_layer": "InfiniBand", "sm_lid": fmt.Sprintf("0x%x", infiniband.ManagerLID)})
+	}
+	for i := 0; transport != verbs.IWARP && i < len(p.PKeys); i++ {
+		l.files(dir+"/pkeys", map[string]string{strconv.Itoa(i): fmt.Sprintf("0x%04x", p.PKeys[i])})
 	}
 	for i, gid := range p.GIDs {
 		slot, gidType := strconv.Itoa(i), "RoCE v2"
-		if transport == verbs.IWARP || p.RoCEv1 && i%2 == 0 {
+		if transport != verbs.RoCE || p.RoCEv1 && i%2 == 0 {
 			gidType = "IB/RoCE v1"
 		}
 		l.files(dir+"/gids", map[string]string{slot: hexGroups(gid[:])})
-		if gid == (verbs.GID{}) {
+		l.files(dir+"/gid_attrs", map[string]string{"ndevs/" + slot: p.Netdev.Name, "types/" + slot: gidType})
+		if gid == (verbs.GID{}) || transport == verbs.InfiniBand {
 			l.add(dir+"/gid_attrs/ndevs/"+slot, unreadable)
+		}
+		if gid == (verbs.GID{}) {
 			l.add(dir+"/gid_attrs/types/"+slot, unreadable)
-		} else {
-			l.files(dir+"/gid_attrs", map[string]string{"ndevs/" + slot: p.Netdev.Name, "types/" + slot: gidType})
 		}
 	}
 	for group, counters := range map[string][]ibdev.Counter{"counters": p.Counters, "hw_counters": p.HWCounters} {

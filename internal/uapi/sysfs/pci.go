@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"gsiw/internal/uapi/ibdev"
+	"gsiw/verbs"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 	pciBus  = "0e00:00"
 	pciRoot = "sys/devices/pci" + pciBus
 
-	ethernetClass = 0x020000
+	ethernetClass, infiniBandClass = 0x020000, 0x020700
 	// Tools take the least of the port's rate and the link's, and this is above every port's.
 	linkSpeed, linkWidth = "16.0 GT/s PCIe", "16"
 
@@ -46,12 +47,16 @@ type configHeader struct {
 func (l layout) pciFunction(d ibdev.Device) string {
 	id, slot := d.PCI, fmt.Sprintf("%s:%02x.0", pciBus, d.Number)
 	dir, driver := path.Join(pciRoot, slot), cmp.Or(id.Driver, d.Driver)
-	alias := fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd00000000bc02sc00i00", id.Vendor, id.Device, id.Vendor)
+	class := uint32(ethernetClass)
+	if d.Transport == verbs.InfiniBand {
+		class = infiniBandClass
+	}
+	alias := fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd%08Xbc02sc%02Xi00", id.Vendor, id.Device, id.Vendor, id.Subsystem, uint8(class>>8))
 	bar := barBase + uint64(d.Number)*barSize
 	const region = "0x%016x 0x%016x 0x%016x"
 	mask, list := cpuSet(cpus())
 	l.files(dir, map[string]string{
-		"class":              fmt.Sprintf("0x%06x", ethernetClass),
+		"class":              fmt.Sprintf("0x%06x", class),
 		"current_link_speed": linkSpeed,
 		"current_link_width": linkWidth,
 		"device":             fmt.Sprintf("0x%04x", id.Device),
@@ -66,16 +71,16 @@ func (l layout) pciFunction(d ibdev.Device) string {
 		"power_state":        "D0",
 		"resource":           fmt.Sprintf(region, bar, bar+barSize-1, barFlags) + strings.Repeat(fmt.Sprintf("\n"+region, 0, 0, 0), resources-1),
 		"revision":           fmt.Sprintf("0x%02x", id.Revision),
-		"subsystem_device":   "0x0000",
+		"subsystem_device":   fmt.Sprintf("0x%04x", id.Subsystem),
 		"subsystem_vendor":   fmt.Sprintf("0x%04x", id.Vendor),
 		"vendor":             fmt.Sprintf("0x%04x", id.Vendor),
-		"uevent": fmt.Sprintf("DRIVER=%s\nPCI_CLASS=%X\nPCI_ID=%04X:%04X\nPCI_SUBSYS_ID=%04[3]X:0000\nPCI_SLOT_NAME=%[5]s\nMODALIAS=%s",
-			driver, ethernetClass, id.Vendor, id.Device, slot, alias),
+		"uevent": fmt.Sprintf("DRIVER=%s\nPCI_CLASS=%X\nPCI_ID=%04X:%04X\nPCI_SUBSYS_ID=%04[3]X:%04[5]X\nPCI_SLOT_NAME=%s\nMODALIAS=%s",
+			driver, class, id.Vendor, id.Device, id.Subsystem, slot, alias),
 	})
 	const memoryAndBusMaster = 0x6
 	config, _ := binary.Append(nil, binary.LittleEndian, configHeader{ // cannot fail on a fixed-size struct
-		Vendor: id.Vendor, Device: id.Device, Command: memoryAndBusMaster, ClassAndRevision: ethernetClass<<8 | uint32(id.Revision),
-		BARs: [3]uint64{bar | barType}, SubsystemVendor: id.Vendor,
+		Vendor: id.Vendor, Device: id.Device, Command: memoryAndBusMaster, ClassAndRevision: class<<8 | uint32(id.Revision),
+		BARs: [3]uint64{bar | barType}, SubsystemVendor: id.Vendor, Subsystem: id.Subsystem,
 	})
 	l.add(dir+"/config", entry{file, string(config)})
 	l.add(pciRoot+"/uevent", entry{file, "\n"})

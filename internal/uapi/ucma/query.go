@@ -38,7 +38,7 @@ func (c *call) queryRoute(cmd handleCmd) error {
 	if r.HasPath {
 		resp.NumPaths = 1
 		resp.Paths[0] = userPath{
-			DGID: r.DGID, SGID: r.SGID, PKey: defaultPKey, Reversible: 1,
+			DGID: r.DGID, SGID: r.SGID, DLID: beLID(r.DLID), SLID: beLID(r.SLID), PKey: defaultPKey, Reversible: 1,
 			FlowLabel: be32(r.FlowLabel), HopLimit: r.HopLimit, TrafficClass: r.TrafficClass,
 			MTU: uint32(r.MTU), Lifetime: uint8(r.Lifetime),
 			MTUSelector: selectorExactly, RateSelector: selectorExactly, LifetimeSelector: selectorExactly,
@@ -63,12 +63,15 @@ func (c *call) query(cmd handleCmd) error {
 		// Linux reads PKey from the interface's broadcast address, which on Ethernet gives 0.
 		resp.GUID, resp.DeviceIndex, resp.Port = be64(r.Device.GUID()), r.Device.Index(), r.Port.Num()
 	}
+	if r.OnInfiniBand() {
+		resp.PKey = defaultPKey
+	}
 	switch cmd.Arg {
 	case queryAddr:
 		resp.SrcSize, resp.DstSize = putAddr(resp.Src[:], r.Src), putAddr(resp.Dst[:], r.Dst)
 	case queryGID:
-		resp.SrcSize = putGID(resp.Src[:], r.SGID, mad.IPService(r.Space, r.Src.Port()))
-		resp.DstSize = putGID(resp.Dst[:], r.DGID, mad.IPService(r.Space, r.Dst.Port()))
+		resp.SrcSize = putGID(resp.Src[:], r.SGID, resp.PKey, mad.IPService(r.Space, r.Src.Port()))
+		resp.DstSize = putGID(resp.Dst[:], r.DGID, resp.PKey, mad.IPService(r.Space, r.Dst.Port()))
 	default:
 		return verbs.Errorf(unix.ENOSYS, "rdma_cm has no query %d", cmd.Arg)
 	}
@@ -82,7 +85,7 @@ func pathAnswer(r cm.Route, room int) []byte {
 	const exactly = selectorExactly << 6
 	b := encode(pathResp{NumPaths: 1, Flags: pathPrimaryBoth, Record: pathRecord{
 		ServiceID: be64(uint64(mad.IPService(r.Space, r.Dst.Port()))),
-		DGID:      r.DGID, SGID: r.SGID, PKey: defaultPKey, ReversibleNumPaths: pathReversible,
+		DGID:      r.DGID, SGID: r.SGID, DLID: beLID(r.DLID), SLID: beLID(r.SLID), PKey: defaultPKey, ReversibleNumPaths: pathReversible,
 		FlowLabelHopLimit: be32(r.FlowLabel<<8 | uint32(r.HopLimit)), TrafficClass: r.TrafficClass,
 		MTU: exactly | uint8(r.MTU), Rate: exactly, Lifetime: exactly | uint8(r.Lifetime),
 	}})
@@ -114,6 +117,6 @@ func (c *call) initQPAttr(cmd handleCmd) error {
 func userAddr(a verbs.AHAttr) ahAttr {
 	return ahAttr{
 		DGID: a.DGID, FlowLabel: a.FlowLabel, SGIDIndex: a.SGIDIndex, HopLimit: a.HopLimit,
-		TrafficClass: a.TrafficClass, SL: a.SL, Global: a.Global, Port: a.Port,
+		TrafficClass: a.TrafficClass, DLID: uint16(a.DLID), SL: a.SL, Global: a.Global, Port: a.Port,
 	}
 }

@@ -90,10 +90,12 @@ func putAddr(sockaddr []byte, a netip.AddrPort) uint16 {
 	return 0
 }
 
-func putGID(sockaddr []byte, gid verbs.GID, service mad.ServiceID) uint16 {
-	sa := nativeIB{Family: unix.AF_IB, GID: gid, ServiceID: be64(uint64(service))}
+func putGID(sockaddr []byte, gid verbs.GID, pkey uint16, service mad.ServiceID) uint16 {
+	sa := nativeIB{Family: unix.AF_IB, PKey: pkey, GID: gid, ServiceID: be64(uint64(service))}
 	return uint16(copy(sockaddr, encode(sa)))
 }
+
+func beLID(lid verbs.LID) [2]byte { return [2]byte{byte(lid >> 8), byte(lid)} }
 
 func be32(v uint32) (b [4]byte) {
 	binary.BigEndian.PutUint32(b[:], v)

@@ -160,10 +160,12 @@ type queryPortResp struct {
 	CapFlags, MaxMsgSize        uint32
 	BadPKeys, QKeyViolations    uint32
 	GIDTableLen                 uint32
-	PKeyTableLen, LID, _        uint16
+	PKeyTableLen                uint16
+	LID, SMLID                  verbs.LID
 	State                       uint8
 	MaxMTU, ActiveMTU           verbs.MTU
-	_, MaxVLNum, _, _, _        uint8
+	_, MaxVLNum, _              uint8
+	SubnetTimeout, _            uint8
 	ActiveWidth, ActiveSpeed    uint8
 	PhysState, LinkLayer, Flags uint8
 	_                           uint8
@@ -301,7 +303,8 @@ type exCreateQPResp struct {
 type qpDest struct {
 	DGID                              verbs.GID
 	FlowLabel                         uint32
-	_, _                              uint16
+	DLID                              verbs.LID
+	_                                 uint16
 	SGIDIndex, HopLimit, TrafficClass uint8
 	SL, _, _, IsGlobal, Port          uint8
 }
@@ -358,9 +361,10 @@ type postSendReq struct {
 type postSendResp struct{ BadWR uint32 }
 
 type mcastReq struct {
-	GID  verbs.GID
-	QP   handle
-	_, _ uint16
+	GID verbs.GID
+	QP  handle
+	LID verbs.LID
+	_   uint16
 }
 
 type createAHReq struct {
@@ -370,7 +374,7 @@ type createAHReq struct {
 	DGID                                 verbs.GID
 	FlowLabel                            uint32
 	SGIDIndex, HopLimit, TrafficClass, _ uint8
-	_                                    uint16
+	DLID                                 verbs.LID
 	SL, _, _, IsGlobal, Port, _          uint8
 }
 

@@ -1,11 +1,13 @@
 package uverbs
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/uapi/ibdev"
@@ -17,6 +19,7 @@ const (
 	numCompVectors = 8
 	atomicHCA      = 1
 
+	linkInfiniBand  = 1
 	linkEthernet    = 2
 	portGRHRequired = 1 << 0
 	portCapCM       = 1 << 16
@@ -115,15 +118,18 @@ func (c *call) portAttr(n uint64) (queryPortResp, error) {
 	if err != nil {
 		return queryPortResp{}, err
 	}
-	state, physical := ibdev.Port{Up: p.Active()}.State()
+	state, physical := ibdev.Port{Up: p.Active(), SubnetLID: p.LID()}.State()
 	counters := p.Net().Counters
 	resp := queryPortResp{
 		State: state.Value, PhysState: physical.Value, LinkLayer: linkEthernet,
-		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: c.card.MaxMessage, MaxVLNum: c.card.MaxVLs, LID: c.card.LID, GIDTableLen: uint32(p.GIDTableLen()),
+		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: c.card.MaxMessage, MaxVLNum: c.card.MaxVLs, LID: cmp.Or(p.LID(), verbs.LID(c.card.LID)), GIDTableLen: uint32(p.GIDTableLen()),
 		MaxMTU: verbs.MTU4096, ActiveMTU: p.Link().MTU, ActiveWidth: c.card.Width, ActiveSpeed: c.card.Speed,
 		BadPKeys: uint32(counters.BadPKey), QKeyViolations: uint32(counters.QKeyViolations),
 	}
-	if !c.iWARP() {
+	if p.LID() != 0 {
+		resp.LinkLayer, resp.PKeyTableLen = linkInfiniBand, uint16(len(p.PKeys()))
+		resp.SMLID, resp.SubnetTimeout = infiniband.ManagerLID, infiniband.Timeout
+	} else if !c.iWARP() {
 		resp.PKeyTableLen, resp.Flags = 1, portGRHRequired
 	}
 	return resp, nil
@@ -135,11 +141,14 @@ type gidEntry struct {
 	Index, Port, Type, IfIndex uint32
 }
 
-// These are of enum ib_uverbs_gid_type. An iWARP port's is 0.
+// These are of enum ib_uverbs_gid_type. That of InfiniBand and iWARP is 0.
 const gidTypeRoCEv1, gidTypeRoCEv2 = 1, 2
 
 func (c *call) gidEntry(p *nic.Port, index int) (gidEntry, error) {
 	gid, err := p.GID(index)
+	if p.LID() != 0 {
+		return gidEntry{GID: gid, Index: uint32(index), Port: uint32(p.Num())}, err
+	}
 	return gidEntry{
 		GID: gid, Index: uint32(index), Port: uint32(p.Num()), IfIndex: uint32(p.Link().IfIndex),
 		Type: bitIf[uint32](p.IsV1(index), gidTypeRoCEv1) | bitIf[uint32](!c.iWARP() && !p.IsV1(index), gidTypeRoCEv2),

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/verbs"
@@ -85,7 +86,7 @@ func (c *call) queryQP(req *queryQPReq) (queryQPResp, error) {
 	return queryQPResp{
 		Cap: cfg.Cap,
 		Dest: qpDest{
-			DGID: a.Addr.DGID, FlowLabel: a.Addr.FlowLabel, SGIDIndex: a.Addr.SGIDIndex, HopLimit: a.Addr.HopLimit,
+			DLID: a.Addr.DLID, DGID: a.Addr.DGID, FlowLabel: a.Addr.FlowLabel, SGIDIndex: a.Addr.SGIDIndex, HopLimit: a.Addr.HopLimit,
 			TrafficClass: a.Addr.TrafficClass, SL: a.Addr.SL, IsGlobal: flag(a.Addr.Global), Port: a.Addr.Port,
 		},
 		qpAttr: qpAttr{
@@ -107,7 +108,7 @@ func (r *modifyQPReq) attr() verbs.QPAttr {
 		Timeout: r.Timeout, RetryCount: r.RetryCount, RNRRetry: r.RNRRetry, MinRNRTimer: r.MinRNRTimer,
 		MaxRdAtomic: r.MaxRdAtomic, MaxDestRdAtomic: r.MaxDestRdAtomic,
 		Addr: verbs.AHAttr{
-			DGID: d.DGID, FlowLabel: d.FlowLabel, SGIDIndex: d.SGIDIndex, HopLimit: d.HopLimit,
+			DLID: d.DLID, DGID: d.DGID, FlowLabel: d.FlowLabel, SGIDIndex: d.SGIDIndex, HopLimit: d.HopLimit,
 			TrafficClass: d.TrafficClass, SL: d.SL, Global: d.IsGlobal != 0, Port: d.Port,
 		},
 	}
@@ -179,6 +180,9 @@ func (c *call) attachMcast(req *mcastReq) (none, error) {
 	if err != nil {
 		return none{}, err
 	}
+	if q.Port().LID() != 0 && !infiniband.IsGroup(req.LID) {
+		return none{}, verbs.Errorf(unix.EINVAL, "%#x is not a multicast LID, which is from 0xc000 to 0xfffe", req.LID)
+	}
 	return none{}, q.AttachMulticast(req.GID)
 }
 
@@ -201,7 +205,7 @@ func (c *call) createAH(req *createAHReq) (createAHResp, error) {
 		return createAHResp{}, err
 	}
 	ah, err := pd.CreateAH(verbs.AHAttr{
-		DGID: req.DGID, FlowLabel: req.FlowLabel, SGIDIndex: req.SGIDIndex, HopLimit: req.HopLimit,
+		DLID: req.DLID, DGID: req.DGID, FlowLabel: req.FlowLabel, SGIDIndex: req.SGIDIndex, HopLimit: req.HopLimit,
 		TrafficClass: req.TrafficClass, SL: req.SL, Global: req.IsGlobal != 0, Port: req.Port,
 	})
 	if err != nil {
