@@ -51,7 +51,7 @@ type Port struct {
 	GIDs   []GID    `json:"gids"`
 	LID    uint16   `json:"lid,omitempty"` // on InfiniBand
 
-	// Counters have the names that sysfs gives them.
+	// Counters have the names that sysfs gives them on rxe, whatever the profile.
 	Counters map[string]uint64 `json:"counters"`
 }
 

@@ -32,18 +32,6 @@ type PortConfig struct {
 	GID    verbs.GID // on InfiniBand
 }
 
-// Counters count a port's traffic.
-type Counters struct {
-	qp.Counters
-	SentPackets, RcvdPackets uint64
-	SentBytes, RcvdBytes     uint64 // of payload on RoCE, and of FPDUs on iWARP
-	Malformed                uint64 // or with a bad ICRC
-	BadPKey                  uint64
-	NoQP                     uint64 // for a QP or group that is not there
-	Lost                     uint64 // to a fault, or because the port was down
-	LinkDowned               uint64
-}
-
 // Port is where a NIC is plugged into a switch.
 type Port struct {
 	PortConfig
@@ -160,8 +148,7 @@ func (p *Port) receive(from *Flow, packets []rocev2.Packet) {
 		p.Counters.Lost += uint64(len(packets))
 		return
 	}
-	p.Counters.RcvdPackets += uint64(len(packets))
-	p.Counters.RcvdBytes += uint64(payloadBytes(packets))
+	p.Counters.received(packets)
 	p.Receive(from, packets)
 }
 

@@ -57,7 +57,11 @@ func (q *QP) receive(from *network.Flow, packets []rocev2.Packet) {
 		return
 	}
 	q.heard = from
-	q.core.Receive(q.fabric().Now(), packets)
+	c := &q.port.net.Counters
+	retries, naks := c.Retries(), c.RcvdSeqErr
+	if q.core.Receive(q.fabric().Now(), packets); c.RcvdSeqErr == naks {
+		c.ImpliedNAKs += c.Retries() - retries
+	}
 	if q.heard = nil; q.core.Answering() {
 		q.answerer.Wake()
 	}
@@ -77,7 +81,10 @@ func (q *QP) schedule() {
 }
 
 func (q *QP) expire() {
+	c := &q.port.net.Counters
+	retries := c.Retries()
 	q.core.Expire(q.fabric().Now())
+	c.AckTimeouts += c.Retries() - retries
 	if q.core.Watching() {
 		q.watchPeriod = min(2*max(q.watchPeriod, minWatchPeriod), maxWatchPeriod)
 		q.sender.Wake()
@@ -111,7 +118,12 @@ type qpHost struct{ *QP }
 
 func (q qpHost) Wake() { q.sender.Wake() }
 
-func (q qpHost) Event(e verbs.Event) { q.Raise(e) }
+func (q qpHost) Event(e verbs.Event) {
+	if e == verbs.EventQPAccessErr {
+		q.port.net.Counters.AccessRefusals++
+	}
+	q.Raise(e)
+}
 
 func (q qpHost) Moved(from, to verbs.QPState, f *verbs.Failure) {
 	q.explain(f)
@@ -166,9 +178,11 @@ func (q qpHost) Completed(c *verbs.Completion) {
 		}
 	case c.Failure == nil:
 		stats.Flushed++
+		q.port.net.Counters.Failed(c)
 		q.watchPeriod = 0
 	default:
 		stats.Failed++
+		q.port.net.Counters.Failed(c)
 		q.explain(c.Failure)
 	}
 	if f.MarkActive(); f.Steps || c.Failure != nil {

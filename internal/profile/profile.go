@@ -26,6 +26,7 @@ import (
 	"slices"
 	"strings"
 
+	"gsiw/internal/network"
 	"gsiw/internal/nic"
 	"gsiw/internal/uapi/ibdev"
 	"gsiw/verbs"
@@ -85,6 +86,8 @@ type Card struct {
 	QueryDevice func(*Env, *Call)
 	// Methods are the driver's own ioctl methods.
 	Methods map[MethodID]*Method
+	// HWCounters, if not nil, gives a port's hw_counters in place of those of Linux's rxe.
+	HWCounters func(*network.Counters) []ibdev.Counter
 
 	// Open answers get_context.
 	Open func(*Env, *Call) (Context, error)

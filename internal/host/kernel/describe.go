@@ -29,9 +29,22 @@ func (dev *device) describe(number int) ibdev.Device {
 	for _, p := range dev.Ports() {
 		port := DescribePort(p)
 		port.CapFlags, port.LID, port.Width, port.Speed = uint32(card.PortCaps), cmp.Or(p.LID(), verbs.LID(card.LID)), card.Width, card.Speed
+		if card.HWCounters != nil {
+			port.HWCounters = card.HWCounters(&p.Net().Counters)
+		}
+		if card.PCI != nil {
+			port.Counters = append(port.Counters, linkCounters...)
+		}
 		d.Ports = append(d.Ports, port)
 	}
 	return d
+}
+
+// linkCounters count what cannot happen without a cable. Monitoring tools read them on every card.
+var linkCounters = []ibdev.Counter{
+	{Name: "VL15_dropped"}, {Name: "excessive_buffer_overrun_errors"}, {Name: "link_error_recovery"},
+	{Name: "local_link_integrity_errors"}, {Name: "port_rcv_remote_physical_errors"}, {Name: "port_rcv_switch_relay_errors"},
+	{Name: "port_xmit_constraint_errors"}, {Name: "port_xmit_wait"}, {Name: "symbol_error"},
 }
 
 // DescribePort returns what a port has that is not particular to its card.
