@@ -157,3 +157,28 @@ func TestDatagramErrorStopsOnlyTheSendQueue(t *testing.T) {
 	f.expectSent(out{op: rocev2.SendOnly, n: 1})
 	f.expect("5:SUCCESS")
 }
+
+func TestNopCompletesInItsTurn(t *testing.T) {
+	f := ready(t, verbs.RC)
+	f.post(1, verbs.Send, 0, 1)
+	f.postWR(verbs.SendWR{ID: 2, Opcode: verbs.Nop})
+	f.expectSent(out{op: rocev2.SendOnly})
+	f.expect("")
+	f.receive(f.ack(0, rocev2.ACK))
+	f.expectSent()
+	f.expect("1:SUCCESS 2:SUCCESS")
+}
+
+func TestPrefixGoesBeforeTheSGEs(t *testing.T) {
+	f := ready(t, verbs.RC)
+	prefix := slices.Repeat([]byte{0xee}, mtu+3)
+	f.postWR(verbs.SendWR{Opcode: verbs.Send, Flags: verbs.Prefixed, Data: prefix, SGEs: f.sges(0, mtu)})
+	f.Transmit(f.now, 1000)
+	var got []byte
+	for _, p := range f.batch.Packets {
+		got = append(got, p.Payload...)
+	}
+	if want := append(prefix, make([]byte, mtu)...); !slices.Equal(got, want) {
+		t.Errorf("sent % x, want % x", got, want)
+	}
+}

@@ -28,13 +28,13 @@ func Opcodes(ops ...verbs.Opcode) (s OpcodeSet) {
 func (s OpcodeSet) Has(op verbs.Opcode) bool { return s&(1<<op) != 0 }
 
 var (
-	localOps = Opcodes(verbs.LocalInv, verbs.BindWindow)
+	localOps = Opcodes(verbs.LocalInv, verbs.BindWindow, verbs.Nop)
 	// answeredOps get a response of their own, and count against the read depth.
 	answeredOps = Opcodes(verbs.Read, verbs.CompareSwap, verbs.FetchAdd, verbs.AtomicWrite)
 	// fetchingOps write the local buffer.
 	fetchingOps = Opcodes(verbs.Read, verbs.CompareSwap, verbs.FetchAdd)
 
-	udOps    = Opcodes(verbs.Send, verbs.SendImm)
+	udOps    = Opcodes(verbs.Send, verbs.SendImm, verbs.Nop)
 	ucOps    = udOps | localOps | Opcodes(verbs.Write, verbs.WriteImm)
 	rcOps    = ucOps | answeredOps | Opcodes(verbs.SendInv)
 	iwarpOps = rcOps &^ Opcodes(verbs.SendImm, verbs.AtomicWrite)
@@ -168,15 +168,15 @@ func (q *QP) checkRequest(w *wqe) (verbs.Status, *verbs.Failure) {
 		return verbs.LocQPOpErr, failure(verbs.CauseMalformed, "a read has %d SGEs, and max_sge_rd is %d", len(w.SGEs), q.cfg.MaxReadSGE)
 	case w.Opcode == verbs.AtomicWrite:
 		w.Flags |= verbs.Inline
-	case w.Flags&verbs.Inline != 0 && fetchingOps.Has(w.Opcode):
+	case w.Flags&(verbs.Inline|verbs.Prefixed) != 0 && fetchingOps.Has(w.Opcode):
 		return verbs.LocQPOpErr, failure(verbs.CauseMalformed, "a %v cannot be inline", w.Opcode)
 	}
 	if w.Flags&verbs.Inline != 0 {
 		w.SGEs = w.SGEs[:0]
-		w.length = len(w.Data)
-	} else {
-		w.length = totalLength(w.SGEs)
+	} else if w.Flags&verbs.Prefixed == 0 {
+		w.Data = w.Data[:0]
 	}
+	w.length = len(w.Data) + totalLength(w.SGEs)
 	if w.length > MaxMessage {
 		return verbs.LocLenErr, failure(verbs.CauseLength, "a message of %d bytes is above the limit of %d", w.length, MaxMessage)
 	}
@@ -207,18 +207,19 @@ func (q *QP) checkBuffer(w *wqe) (verbs.Status, *verbs.Failure) {
 
 // readPayload queues the copy of w's bytes from offset into data.
 func (q *QP) readPayload(w *wqe, offset int, data []byte) *verbs.Failure {
-	if w.Flags&verbs.Inline != 0 {
-		copy(data, w.Data[offset:])
-		return nil
+	if offset < len(w.Data) {
+		n := copy(data, w.Data[offset:])
+		data, offset = data[n:], offset+n
 	}
-	return q.cfg.Batch.addSGEs(q.cfg.PD, w.SGEs, offset, data, 0)
+	return q.cfg.Batch.addSGEs(q.cfg.PD, w.SGEs, offset-len(w.Data), data, 0)
 }
 
 func (q *QP) runLocal(w *wqe) {
 	var f *verbs.Failure
-	if w.Opcode == verbs.BindWindow {
+	switch w.Opcode {
+	case verbs.BindWindow:
 		f = q.cfg.PD.Bind(q.cfg.Num, &w.Bind)
-	} else {
+	case verbs.LocalInv:
 		f = q.cfg.PD.Invalidate(q.cfg.Num, w.Invalidate, false)
 	}
 	if f != nil {

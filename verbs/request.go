@@ -16,12 +16,13 @@ const (
 	BindWindow  Opcode = 8
 	SendInv     Opcode = 9
 	AtomicWrite Opcode = 15
+	Nop         Opcode = 31 // completes in its turn, and sends nothing; libibverbs has none
 )
 
 var opcodeNames = []string{
 	Write: "write", WriteImm: "write_imm", Send: "send", SendImm: "send_imm", Read: "read",
 	CompareSwap: "cmp_swap", FetchAdd: "fetch_add", LocalInv: "local_inv", BindWindow: "bind_mw",
-	SendInv: "send_inv", AtomicWrite: "atomic_write",
+	SendInv: "send_inv", AtomicWrite: "atomic_write", Nop: "nop",
 }
 
 func (o Opcode) String() string { return name(o, opcodeNames) }
@@ -35,6 +36,8 @@ const (
 	Signaled
 	Solicited
 	Inline // the payload is SendWR.Data, and SGEs is ignored
+
+	Prefixed SendFlags = 1 << 7 // the payload is SendWR.Data and then SGEs; libibverbs has none
 )
 
 // SGE is one piece of a request's local buffer.
@@ -50,7 +53,7 @@ type SendWR struct {
 	Opcode Opcode
 	Flags  SendFlags
 	SGEs   []SGE
-	Data   []byte // the payload with Inline; the 8 bytes of an AtomicWrite
+	Data   []byte // the payload with Inline, or its start with Prefixed; the 8 bytes of an AtomicWrite
 
 	Imm        uint32 // as a number: it is big-endian on the wire
 	Invalidate Key    // of SendInv and LocalInv
