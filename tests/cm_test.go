@@ -97,7 +97,7 @@ func TestCMCases(t *testing.T) {
 // TestCMCasesOnCards has the cases in which drivers differ.
 func TestCMCasesOnCards(t *testing.T) {
 	t.Parallel()
-	for _, device := range []string{"hns", "qedr", "irdma", "qedr,transport=iwarp", "irdma,transport=iwarp"} {
+	for _, device := range []string{"hns", "mlx5", "qedr", "irdma", "qedr,transport=iwarp", "irdma,transport=iwarp"} {
 		t.Run(device, func(t *testing.T) {
 			t.Parallel()
 			s := harness.New(t)

@@ -79,7 +79,7 @@ func TestBadCommandLine(t *testing.T) {
 	s := harness.New(t)
 	for flags, words := range map[string][]string{
 		"--devise rxe":                            {"--devise", "--device", "--pcap"},
-		"--device mlx5":                           {`"mlx5"`, "rxe", "siw"},
+		"--device mlx4":                           {`"mlx4"`, "rxe", "siw"},
 		"--device rxe,mut=1024":                   {`"mut"`, "mtu", "max_qp"},
 		"--device rxe,mtu=1500":                   {"1500", "1024", "4096"},
 		"--device rxe,without=sqr":                {`"sqr"`, "srq", "atomics"},

@@ -21,6 +21,7 @@ var providers = slices.Concat(
 	qedrProviders,
 	irdmaProviders,
 	zxdhProviders,
+	mlx5Providers,
 )
 
 // A provider is a device, and what its provider library can do on it.

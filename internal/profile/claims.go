@@ -19,6 +19,11 @@ type Claims struct {
 	MaxVLs       uint8 // coded as in struct ibv_port_attr
 	// MaxCQPeriod is in microseconds. It is 0 on a card that has no ibv_modify_cq.
 	MaxCQPeriod uint16
+
+	// The clock in which completions are stamped, on a card that has one.
+	ClockKHz, ClockMask uint64
+	// IgnoresOverruns is set if a CQ can be made to write on when it is full.
+	IgnoresOverruns bool
 }
 
 // AnyPageSize is each power of two from 4 KiB to 2 GiB.

@@ -94,6 +94,8 @@ type CQSpec struct {
 	Entries uint32
 	// HasChannel says whether the queue's events go anywhere.
 	HasChannel bool
+	// IgnoreOverrun asks for a ring that is never full. See Claims.IgnoresOverruns.
+	IgnoreOverrun bool
 	// UnreadEvents counts those that the program has yet to read. It may make a
 	// system call, and may be kept.
 	UnreadEvents func() int
@@ -182,6 +184,12 @@ func (Base) AskedCap(sent verbs.QPCap) verbs.QPCap         { return sent }
 func (Base) AskedSRQ(sent nic.SRQAttr) nic.SRQAttr         { return sent }
 func (Base) Halted() bool                                  { return false }
 func (Base) Close()                                        {}
+
+// Routine is a refusal that a provider expects and works around, so users are not told of it.
+type Routine struct{ Err error }
+
+func (r Routine) Error() string { return r.Err.Error() }
+func (r Routine) Unwrap() error { return r.Err }
 
 // NeedRoom refuses a command that has no room for a response of type T.
 func NeedRoom[T any](c *Call) error {

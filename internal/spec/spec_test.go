@@ -44,7 +44,7 @@ func TestNames(t *testing.T) {
 
 func TestRefusalsNameTheWordAndTheChoices(t *testing.T) {
 	for specs, words := range map[string][]string{
-		"mlx5":                                {`"mlx5"`, "rxe, siw"},
+		"mlx4":                                {`"mlx4"`, "rxe, siw"},
 		"rxe,mut=1024":                        {`"mut"`, "mtu", "max_qp"},
 		"rxe,mtu":                             {"mtu", "needs a value"},
 		"rxe,mtu=1500":                        {`"1500"`, "256, 512, 1024, 2048, 4096"},

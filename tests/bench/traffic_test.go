@@ -137,7 +137,7 @@ func TestMessageRate(t *testing.T) {
 // TestManyQPs takes a profile of each kind of doorbell.
 func TestManyQPs(t *testing.T) {
 	var rows []row
-	for _, profile := range []string{"rxe", "hns"} {
+	for _, profile := range []string{"rxe", "hns", "mlx5"} {
 		alone := &peer{"one QP", perftest(harness.OneDevice, profile, "ib_write_bw", bandwidth)}
 		rows = append(rows, row{
 			name: "1000_busy/" + profile, unit: "GB/s", peer: alone, target: atLeast(0.7),

@@ -135,7 +135,7 @@ CASE(max_srq_wr, "srq")
 {
 	start();
 	CHECK(make_srq(device.max_srq_wr, 1));
-	REFUSED(make_srq(device.max_srq_wr + 1, 1), EINVAL);
+	REFUSED(make_srq(4 * device.max_srq_wr, 1), EINVAL);
 	finish();
 }
 
@@ -143,6 +143,14 @@ CASE(max_srq_sge, "srq")
 {
 	start();
 	CHECK(make_srq(1, device.max_srq_sge));
+	REFUSED(make_srq(1, 4 * device.max_srq_sge), EINVAL);
+	finish();
+}
+
+CASE(max_srq_exactly, "srq")
+{
+	start();
+	REFUSED(make_srq(device.max_srq_wr + 1, 1), EINVAL);
 	REFUSED(make_srq(1, device.max_srq_sge + 1), EINVAL);
 	finish();
 }

@@ -19,15 +19,16 @@ import tempfile
 import unittest
 
 SUITE = '/usr/share/doc/rdma-core/tests'
-OTHER_HARDWARE = 'test_(mlx5|efa|cuda)'
+HARDWARE = 'test_(mlx5|efa|cuda)'
 
 
-def unpack(suite, top):
-    """Copy the suite, which is partly compressed, to a package in top."""
+def unpack(suite, top, device):
+    """Copy the suite, which is partly compressed, to a package in top, less the files for other hardware."""
     os.mkdir(f'{top}/tests')
     for source in glob.glob(f'{suite}/*.py*'):
         name = os.path.basename(source).removesuffix('.gz')
-        if not re.match(OTHER_HARDWARE, name):
+        hardware = re.match(HARDWARE, name)
+        if not hardware or device.startswith(hardware[1]):
             opener = gzip.open if source.endswith('.gz') else open
             with opener(source, 'rb') as packed, open(f'{top}/tests/{name}', 'wb') as out:
                 out.write(packed.read())
@@ -84,7 +85,7 @@ def main():
     parser.add_argument('--timeout', type=int, default=60)
     options, sys.argv[1:] = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as top:
-        unpack(options.suite, top)
+        unpack(options.suite, top, sys.argv[sys.argv.index('--dev') + 1])
         for name, test in load().items():
             if re.search(options.only, name):
                 print(name.removeprefix('tests.'), run_forked(test, options.timeout), sep='\t', flush=True)

@@ -8,6 +8,7 @@ import (
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/hns"
 	"gsiw/internal/profile/irdma"
+	"gsiw/internal/profile/mlx5"
 	"gsiw/internal/profile/qedr"
 	"gsiw/internal/profile/rxe"
 	"gsiw/internal/profile/siw"
@@ -22,6 +23,7 @@ var All = []*profile.Profile{
 	qedr.Profile,
 	irdma.Profile,
 	zxdh.Profile,
+	mlx5.Profile,
 }
 
 // Find returns the profile with the given name.

@@ -112,7 +112,7 @@ type exQueryDeviceResp struct {
 	Base queryDeviceResp
 	exResp
 	ODP                     odpCaps
-	_, _                    uint64 // timestamps
+	ClockMask, ClockKHz     uint64
 	CapFlags                uint64
 	_                       [6]uint64 // RSS, raw packets, tag matching
 	MaxCQCount, MaxCQPeriod uint16

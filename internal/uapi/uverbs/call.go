@@ -1,6 +1,8 @@
 package uverbs
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/engine"
@@ -74,6 +76,7 @@ func (c *call) runInside(verb fault.Verb, handler func(*call) error) error {
 	switch {
 	case err == nil || uapi.Errno(err) == unix.ENODATA:
 		// Programs find the GIDs by asking for every entry, so an empty one is no problem.
+	case errors.As(err, new(profile.Routine)):
 	case verb == 0:
 		c.report(err)
 	default:

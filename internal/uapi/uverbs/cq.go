@@ -28,11 +28,14 @@ func (c *call) exCreateCQ(req *exCreateCQReq) (exCreateCQResp, error) {
 	return exCreateCQResp{resp, extendedEnd[exCreateCQResp](c)}, err
 }
 
+// enum ib_uverbs_ex_create_cq_flags.
+const cqTimestamps, cqIgnoreOverrun = 1 << 0, 1 << 1
+
 func (c *call) newCQ(req *createCQReq, flags uint32) (resp createCQResp, err error) {
 	switch {
 	case req.CompVector >= numCompVectors:
 		return resp, verbs.Errorf(unix.EINVAL, "comp_vector %d is not below num_comp_vectors, which is %d", req.CompVector, numCompVectors)
-	case flags != 0: // no driver of these can ignore an overrun
+	case flags&^(bitIf[uint32](c.card.ClockKHz != 0, cqTimestamps)|bitIf[uint32](c.card.IgnoresOverruns, cqIgnoreOverrun)) != 0:
 		return resp, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support CQ flags %#x", c.dev.Name(), flags)
 	}
 	q := &completionQueue{comp: source{element: req.UserHandle}, async: source{element: req.UserHandle}}
@@ -45,7 +48,7 @@ func (c *call) newCQ(req *createCQReq, flags uint32) (resp createCQResp, err err
 		Event:   c.objectEvents(&q.async),
 		Ring: func(core *nic.CQ) (_ nic.CQRing, _ uint32, err error) {
 			spec := profile.CQSpec{
-				CQ: core, Entries: req.CQE, HasChannel: q.channel != nil,
+				CQ: core, Entries: req.CQE, HasChannel: q.channel != nil, IgnoreOverrun: flags&cqIgnoreOverrun != 0,
 				UnreadEvents: func() int { return q.channel.unread(&q.comp) },
 			}
 			q.ring, err = c.driver.CreateCQ(&c.private, &spec)

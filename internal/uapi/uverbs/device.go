@@ -77,6 +77,7 @@ func (c *call) exQueryDevice(req *exQueryDeviceReq) (exQueryDeviceResp, error) {
 	}
 	m := c.dev.Model()
 	resp := exQueryDeviceResp{Base: c.deviceAttr(), exResp: extendedEnd[exQueryDeviceResp](c), ODP: pagingCaps(m), CapFlags: uint64(c.card.Caps(m))}
+	resp.ClockMask, resp.ClockKHz = c.card.ClockMask, c.card.ClockKHz
 	if resp.MaxCQPeriod = c.card.MaxCQPeriod; resp.MaxCQPeriod > 0 {
 		resp.MaxCQCount = math.MaxUint16
 	}

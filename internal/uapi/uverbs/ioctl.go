@@ -96,8 +96,10 @@ func (f *File) Ioctl(caller uapi.Caller, addr uint64) error {
 	if err != nil {
 		return err
 	}
-	c.private.In, c.driverOut = args[attrDriverIn].in, args[attrDriverOut].buffer()
-	c.markWritten(args[attrDriverOut])
+	if methods[hdr.Method] == m { // a driver's own methods use these numbers for other things
+		c.private.In, c.driverOut = args[attrDriverIn].in, args[attrDriverOut].buffer()
+		c.markWritten(args[attrDriverOut])
+	}
 	if m == invokeWrite {
 		return c.invokeWrite(args)
 	}
