@@ -45,9 +45,10 @@ func TestOverhead(t *testing.T) {
 type daemon string
 
 func daemonOf(t *testing.T, h *harness.Host) daemon {
-	h.DeviceName(0) // by then it has started
-	children := readAll(t, fmt.Sprintf("/proc/%d/task/*/children", h.Gsiwd.PID))
-	return daemon("/proc/" + strings.TrimSpace(strings.Join(children, "")))
+	// It is the last of a line of processes, and the parent of COMMAND.
+	agent := strings.TrimSpace(h.Run("sh", "-c", "echo $PPID").OK().Stdout)
+	status := readAll(t, "/proc/"+agent+"/status")[0]
+	return daemon(fmt.Sprintf("/proc/%.0f", numbers(t, status, `^PPid:\s+(\d+)`)[0]))
 }
 
 func readAll(t *testing.T, pattern string) (texts []string) {

@@ -119,6 +119,7 @@ func TestLatency(t *testing.T) {
 func TestMessageRate(t *testing.T) {
 	ucx := &peer{"UCX put on TCP", func(t *testing.T) figures {
 		s := harness.New(t)
+		s.NeedNamespace()
 		s.Env = append(s.Env, "UCX_TLS=tcp", "UCX_NET_DEVICES=lo")
 		s.Start("ucx_perftest").AwaitListening()
 		client := s.Exec(strings.Fields("ucx_perftest 127.0.0.1 -t ucp_put_bw -s 64 -n 100000 -f -v")...).OK()
