@@ -50,6 +50,7 @@ func TestFullGlooAllreduce(t *testing.T) {
 	const ranks, largest = 4, 250000 * 4 // as in c/gloo.cc
 	forEachCapable(t, "roce write_imm", func(t *testing.T, p provider) {
 		pair := harness.NewPair(t, harness.TwoDaemons, p.spec)
+		pair.NeedNamespace()
 		program := harness.Compile(t, "c++", "gloo.cc", "-lgloo", "-pthread")
 		var running []*harness.Process
 		for rank := range ranks {
@@ -61,5 +62,20 @@ func TestFullGlooAllreduce(t *testing.T) {
 		}
 		checkSent(t, pair.Server, 6*largest)
 		checkSent(t, pair.Client, 6*largest)
+	})
+}
+
+// conda-forge's MPICH brings its own libfabric and rdma-core. Its hwloc must find
+// the card on the PCI bus.
+func TestFullMPICH(t *testing.T) {
+	forEachCapable(t, "roce", func(t *testing.T, p provider) {
+		prefix := fetch(t, "install-rdma-core", "65", "mpich=5.0", "libfabric=2.6")
+		program := harness.Compile(t, "cc", "mpi.c", "-I"+prefix+"/include", prefix+"/lib/libmpi.so", "-Wl,-rpath,"+prefix+"/lib")
+		pair := harness.NewPair(t, harness.OneDevice, p.spec)
+		pair.NeedNamespace()
+		pair.Env = append(pair.Env, "MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=verbs;ofi_rxm", "MPIR_CVAR_NOLOCAL=1")
+		pair.Env = append(pair.Env, frameworkSettings[p.library]...)
+		pair.Server.Run(prefix+"/bin/mpiexec", "-n", "4", program).OK().Contains("checked 4 ranks")
+		checkSent(t, pair.Server, mpiPayload)
 	})
 }

@@ -50,6 +50,7 @@ var frameworks = []framework{
 // frameworkSettings is the environment that a provider library calls for.
 // docs/compatibility.md gives the reasons.
 var frameworkSettings = map[string][]string{
+	"librxe":   {"FI_UNIVERSE_SIZE=16"},
 	"libqedr":  {"UCX_IB_GID_INDEX=1", "UCX_IB_TX_MIN_SGE=4", "FI_OFI_RXM_USE_SRX=1"},
 	"libhns":   {"UCX_IB_GID_INDEX=1", "FI_VERBS_INLINE_SIZE=64", "UCX_UD_VERBS_ETH_DGID_CHECK=n"},
 	"libirdma": {"UCX_UD_VERBS_ETH_DGID_CHECK=n"},
@@ -157,12 +158,11 @@ func fio(clientFlags, serverFlags string) func(*testing.T, *harness.Pair) {
 	}
 }
 
-// qperf connects by rdma_cm, since it knows no GIDs. It polls, since it hangs if
-// its alarm interrupts ibv_req_notify_cq: see docs/compatibility.md.
+// qperf connects by rdma_cm, since it knows no GIDs.
 func qperf(length string, tests ...string) func(*testing.T, *harness.Pair) {
 	return func(t *testing.T, p *harness.Pair) {
 		qperf := listenFirst(t) + "qperf"
-		_, client := p.Talk(qperf, qperf+" {server} -cm1 -cp1 -to 30 "+length+" "+strings.Join(tests, " ")+" quit")
+		_, client := p.Talk(qperf, qperf+" {server} -cm1 -to 30 "+length+" "+strings.Join(tests, " ")+" quit")
 		for _, test := range tests {
 			client.Matches(`^` + test + `:\n +(bw|latency|msg_rate) += +\d`)
 		}

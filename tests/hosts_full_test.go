@@ -83,6 +83,9 @@ func TestFullTwoHostsMPI(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			h := newTwoHosts(t, c.spec)
+			for _, s := range []*harness.Sandbox{h.Sandbox, h.clientSandbox} {
+				s.Env = append(s.Env, frameworkSettings["lib"+c.spec]...)
+			}
 			h.withLoss(t, c.protocol, func() { h.mpi(t, c.transport) })
 			checkSent(t, h.Server, mpiPayload/2)
 			checkSent(t, h.Client, mpiPayload/2)
