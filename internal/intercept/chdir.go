@@ -81,6 +81,9 @@ func (c *call) redirect(dir string) error {
 	}
 	defer closeFD(fd)
 	name := fmt.Appendf(nil, "/proc/%d/fd/%d\x00", os.Getpid(), fd) // short enough for most
+	if c.identity.Namespaces {                                      // from which our descriptors are out of reach
+		name = []byte(dir + "\x00")
+	}
 	if !c.mayOverwrite(len(name)) {
 		return unix.EACCES
 	}

@@ -7,41 +7,20 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"gsiw/internal/intercept/launcher"
 )
 
-// Exit codes for a command that never ran, as env(1) and shells have them.
-const (
-	ExitFailure       = 125
-	ExitNotExecutable = 126
-	ExitNotFound      = 127
-)
+// ExitFailure is the exit code for a failure of our own, as env(1) has it.
+const ExitFailure = 125
 
 // ExitCode returns the exit code for an error from Start or Exec.
 func ExitCode(err error) int {
-	e, ok := errors.AsType[*execError](err)
-	switch {
-	case !ok:
-		return ExitFailure
-	case e.errno == unix.ENOENT:
-		return ExitNotFound
+	if e, ok := errors.AsType[*launcher.ExecError](err); ok {
+		return e.ExitCode()
 	}
-	return ExitNotExecutable
+	return ExitFailure
 }
-
-// execError says why the command could not be executed.
-type execError struct {
-	command string
-	errno   unix.Errno
-}
-
-func (e *execError) Error() string {
-	if e.errno == unix.ENOENT && !strings.Contains(e.command, "/") {
-		return e.command + ": command not found"
-	}
-	return e.command + ": " + e.errno.Error()
-}
-
-func (e *execError) Unwrap() error { return e.errno }
 
 // Obstacle is something about this machine that stops any command from running.
 type Obstacle struct {

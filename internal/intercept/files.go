@@ -45,6 +45,8 @@ type fileTable struct {
 	pipes  map[int]*openFile // by own
 	arenas map[int]*openFile // by own
 
+	moreArenas int // beyond maxArenas, for a cluster
+
 	parked parkedSet
 
 	reapMu  sync.Mutex // held from hearing of a pipe's end until its release
@@ -137,8 +139,8 @@ func (t *fileTable) follow(f *openFile) error {
 			return err
 		}
 		t.pipes[f.own] = f
-	case len(t.arenas) >= maxArenas:
-		return verbs.Errorf(unix.ENFILE, "%d device contexts are open already", maxArenas)
+	case len(t.arenas) >= maxArenas+t.moreArenas:
+		return verbs.Errorf(unix.ENFILE, "%d device contexts are open already", len(t.arenas))
 	default:
 		t.arenas[f.own] = f
 		go func() {

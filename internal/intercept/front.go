@@ -108,7 +108,7 @@ func (f *frontProcess) mirror() int {
 	go func() {
 		var ws unix.WaitStatus
 		_, _ = unix.Wait4(f.keeper.Pid, &ws, 0, nil)
-		kept <- statusOf(ws)
+		kept <- StatusOf(ws)
 		_ = unix.Shutdown(f.toSupervisor, unix.SHUT_RD) // in case the keeper alone was killed
 	}()
 	for n := (note{}); readMessage(f.toSupervisor, bytesOf(&n)); {

@@ -32,5 +32,5 @@ func Exec(args []string) error {
 	runtime.LockOSThread() // whose signal mask the command gets
 	first, _ := FirstSignals()
 	first.Restore()
-	return &execError{args[0], launcher.Exec(args)}
+	return &launcher.ExecError{Command: args[0], Errno: launcher.Exec(args)}
 }

@@ -31,6 +31,9 @@ func (c *call) open(p pathArg, flags int) result {
 		p.flags = unix.AT_SYMLINK_NOFOLLOW
 	}
 	writes := flags&(unix.O_ACCMODE|unix.O_TRUNC|unix.O_CREAT) != 0
+	if file := c.identity.Files[p.name]; file != "" && !writes && !has(unix.O_DIRECTORY) {
+		return c.openInstead(file, flags)
+	}
 	e, err := c.lookUp(p)
 	// A walker comes back up by "..", so the host's directories below one of ours stay in the window.
 	watched := err == nil && !writes && e.is(unix.S_IFDIR) && (e.owner == both || inTreeWindow(p.dir))

@@ -1,6 +1,7 @@
 package intercept
 
 import (
+	"cmp"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -21,71 +22,74 @@ const (
 	yieldTime = 5 * time.Millisecond
 )
 
-// server answers the trapped calls of one process tree.
-//
-// A worker receives a call and serves it on the same thread. There is normally
-// one, because the kernel wakes every thread that waits on a listener.
-type server struct {
-	listener listener
-	kernel   uapi.Kernel
-	log      *zap.Logger
-	traps    map[int32]trap
-	settles  bool // see listener.settle
-	handsOff bool // see listener.wakeOnSameCPU
+// common is what the servers of one process share.
+type common struct {
+	log     *zap.Logger
+	traps   map[int32]trap
+	settles bool // see listener.settle
 
 	tracer     *tracer
 	noPtrace   bool // see Options
 	restartAll bool
 
-	overlay   overlay
 	processes processTable
 	files     *fileTable
 	sockets   socketTable
 	numbers   numberHints
 	users     *users
+}
+
+func newCommon(tracer *tracer, opts Options) (*common, error) {
+	files, err := newFileTable()
+	if err != nil {
+		return nil, err
+	}
+	c := &common{
+		log: cmp.Or(opts.Log, zap.NewNop()), traps: map[int32]trap{}, settles: dropsResponses(),
+		tracer: tracer, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll, files: files, users: &tracer.users,
+	}
+	for _, t := range append(allTraps(), unameTrap()) {
+		c.traps[int32(t.nr)] = t
+	}
+	tracer.stopped = (&server{common: c}).mendCall
+	return c, nil
+}
+
+// server answers the calls that one filter traps.
+//
+// A worker receives a call and serves it on the same thread. There is normally
+// one, because the kernel wakes every thread that waits on a listener.
+type server struct {
+	*common
+	listener listener
+	handsOff bool // see listener.wakeOnSameCPU
+	kernel   uapi.Kernel
+	overlay  overlay
+	identity Identity
 
 	workers   atomic.Int32
 	receiving atomic.Int32  // workers that are waiting for a call
 	received  atomic.Uint64 // calls so far
 	dozing    atomic.Bool   // the watchdog waits for wake
 	wake      chan struct{}
-	done      chan struct{}
+	done      chan struct{} // closed when there can be no more calls
 }
 
-func newServer(l listener, kernel uapi.Kernel, tracer *tracer, opts Options) (*server, error) {
+// serve takes over a listener, and answers its calls until its programs have gone.
+func (c *common) serve(l listener, kernel uapi.Kernel, identity Identity) error {
 	overlay, err := newOverlay(kernel.Root())
 	if err != nil {
-		return nil, err
-	}
-	files, err := newFileTable()
-	if err != nil {
-		return nil, err
+		closeFD(int(l))
+		return err
 	}
 	s := &server{
-		listener: l, kernel: kernel, log: opts.Log, settles: dropsResponses(),
-		handsOff: l.wakeOnSameCPU(true),
-		traps:    map[int32]trap{},
-		tracer:   tracer, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll,
-		overlay: overlay, files: files, users: &tracer.users,
+		common: c, listener: l, handsOff: l.wakeOnSameCPU(true), kernel: kernel, overlay: overlay, identity: identity,
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
 	}
-	if s.log == nil {
-		s.log = zap.NewNop()
-	}
-	for _, t := range allTraps() {
-		s.traps[int32(t.nr)] = t
-	}
-	tracer.stopped = s.mendCall
 	s.workers.Store(1)
 	go s.work()
 	go s.watch()
-	return s, nil
-}
-
-// close releases what the programs held. They must all have gone.
-func (s *server) close() {
-	close(s.done)
-	s.files.close()
+	return nil
 }
 
 // work serves calls until another worker has taken its place.
@@ -96,6 +100,8 @@ func (s *server) work() {
 	yielded := time.Now()
 	for s.receiving.CompareAndSwap(0, 1) {
 		if !s.listener.receive(&c.notification) {
+			close(s.done)
+			closeFD(int(s.listener))
 			return // still counted as receiving, so that none follows
 		}
 		s.receiving.Store(0)

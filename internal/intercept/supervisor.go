@@ -108,11 +108,15 @@ func (f *frontLink) pass(sig unix.Signal, toGroup bool) {
 		}
 		return
 	}
-	// A command that makes a group of its own would, alone, have been this one's leader.
-	group, _ := unix.Getpgid(f.tree.command.Pid)
-	hadIt := toGroup && (group == f.group || f.pid != f.group)
-	if !hadIt && (sig != unix.SIGCONT || f.tree.isStopped()) {
-		_ = f.tree.command.Signal(sig)
+	if sig == unix.SIGCONT && !f.tree.isStopped() {
+		return
+	}
+	for _, command := range f.tree.commands {
+		// A command that makes a group of its own would, alone, have been this one's leader.
+		group, _ := unix.Getpgid(command.Pid)
+		if hadIt := toGroup && (group == f.group || f.pid != f.group); !hadIt {
+			_ = command.Signal(sig)
+		}
 	}
 }
 

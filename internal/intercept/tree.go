@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/intercept/keeper"
+	"gsiw/internal/intercept/launcher"
 	"gsiw/internal/uapi"
 )
 
@@ -47,7 +48,8 @@ type Status struct {
 	Signal syscall.Signal
 }
 
-func statusOf(ws unix.WaitStatus) Status {
+// StatusOf returns the status that wait has given.
+func StatusOf(ws unix.WaitStatus) Status {
 	if ws.Signaled() {
 		return Status{Code: 128 + int(ws.Signal()), Signal: ws.Signal()}
 	}
@@ -56,9 +58,12 @@ func statusOf(ws unix.WaitStatus) Status {
 
 // Tree is a running command with all its descendants.
 type Tree struct {
-	server  *server
-	tracer  *tracer
-	command *os.Process
+	server *common
+	tracer *tracer
+	// commands are what the front stands for. It stops when the first does.
+	commands []*os.Process
+	child    int           // the command's pid, if it is our child
+	born     chan struct{} // tells reap that there are children again
 
 	ended   chan struct{} // closed once status and orphans are set
 	status  Status
@@ -76,15 +81,14 @@ func Start(kernel uapi.Kernel, opts Options) (*Tree, error) {
 	if opts.Env == nil {
 		opts.Env = os.Environ()
 	}
-	// Under Yama, memory can be reached only as long as we are an ancestor.
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return nil, fmt.Errorf("become a subreaper: %w", err)
+	t, err := newTree(opts)
+	if err != nil {
+		return nil, err
 	}
 	if front != nil {
 		front.mu.Lock()
 		defer front.mu.Unlock()
 	}
-	t := &Tree{tracer: newTracer(), ended: make(chan struct{}), empty: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The command is killed when the thread that forked it ends.
@@ -107,13 +111,23 @@ func Start(kernel uapi.Kernel, opts Options) (*Tree, error) {
 	return t, nil
 }
 
+func newTree(opts Options) (t *Tree, err error) {
+	// Under Yama, memory can be reached only as long as we are an ancestor.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return nil, fmt.Errorf("become a subreaper: %w", err)
+	}
+	t = &Tree{tracer: newTracer(), born: make(chan struct{}, 1), ended: make(chan struct{}), empty: make(chan struct{})}
+	t.server, err = newCommon(t.tracer, opts)
+	return t, err
+}
+
 func (t *Tree) start(kernel uapi.Kernel, opts Options) error {
 	command, socket, err := startLauncher(opts)
 	if err != nil {
 		return err
 	}
 	defer closeFD(socket)
-	t.command = command
+	t.commands, t.child = []*os.Process{command}, command.Pid
 	liftLimits()
 	if err = t.serve(socket, kernel, opts); err != nil {
 		_ = command.Kill()
@@ -128,17 +142,17 @@ func (t *Tree) serve(socket int, kernel uapi.Kernel, opts Options) error {
 	if err != nil {
 		return err
 	}
-	if err = checkMemory(t.command.Pid); err == nil {
-		t.server, err = newServer(l, kernel, t.tracer, opts)
-	}
-	if err != nil {
+	if err := checkMemory(t.child); err != nil {
 		closeFD(int(l))
+		return err
+	}
+	if err := t.server.serve(l, kernel, Identity{}); err != nil {
 		return err
 	}
 	var errno [1]byte
 	if readMessage(socket, errno[:]) {
-		t.server.close()
-		return &execError{opts.Args[0], unix.Errno(errno[0])}
+		t.server.files.close()
+		return &launcher.ExecError{Command: opts.Args[0], Errno: unix.Errno(errno[0])}
 	}
 	return nil
 }
@@ -150,8 +164,13 @@ func (t *Tree) reap() {
 		var ws unix.WaitStatus
 		pid, err := unix.Wait4(-1, &ws, unix.WALL|unix.WUNTRACED, nil)
 		if err == unix.ECHILD {
-			return
-		} else if err != nil {
+			select {
+			case <-t.ended:
+				return
+			case <-t.born:
+			}
+		}
+		if err != nil {
 			continue
 		}
 		// Of a child that is not traced we hear only its job stops, which look like signal stops.
@@ -160,13 +179,13 @@ func (t *Tree) reap() {
 			t.tracer.report(pid, ws)
 		}
 		switch {
-		case !running || pid != t.command.Pid:
+		case !running || pid != t.child:
 		case ws.Stopped():
 			if front != nil && (!traced || isJobStop(ws)) {
 				go front.mirrorStop(t, ws.StopSignal())
 			}
 		default:
-			running, t.status = false, statusOf(ws)
+			running, t.status = false, StatusOf(ws)
 			t.orphans = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) == nil
 			close(t.ended)
 		}
@@ -200,7 +219,7 @@ func (t *Tree) Wait() Status {
 // kernel is not called after that. It must be called only once.
 func (t *Tree) WaitAll() {
 	<-t.empty
-	t.server.close()
+	t.server.files.close()
 }
 
 // Kill kills the command and all its descendants, and waits until they are gone.
@@ -216,7 +235,7 @@ func (t *Tree) Kill() {
 
 // isStopped reports whether the command is stopped, traced or not.
 func (t *Tree) isStopped() bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", t.command.Pid))
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", t.commands[0].Pid))
 	return bytes.Contains(status, []byte("\nState:\tT")) || bytes.Contains(status, []byte("\nState:\tt"))
 }
 

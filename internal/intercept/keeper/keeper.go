@@ -157,25 +157,32 @@ func KillChildren() time.Duration {
 	return 10 * time.Millisecond
 }
 
-// DropInherited lets go of the files that were meant for the command, so that its
-// closing of a pipe is seen at the other end. They are those that are not
-// close-on-exec, as all that Go opens are. Standard error goes only on request.
+// Inherited lists the descriptors that are meant for the command. They are those
+// that are not close-on-exec, as all that Go opens are.
+func Inherited() (fds []int) {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, e := range entries {
+		fd, _ := strconv.Atoi(e.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}
+
+// DropInherited lets go of those, so that the command's closing of a pipe is seen
+// at the other end. Standard error goes only on request.
 func DropInherited(stderr bool) {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return
 	}
 	defer func() { _ = unix.Close(null) }()
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, e := range entries {
-		fd, _ := strconv.Atoi(e.Name())
-		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-		switch {
-		case err != nil, flags&unix.FD_CLOEXEC != 0, fd == unix.Stderr && !stderr:
-		case fd <= unix.Stderr:
-			_ = unix.Dup3(null, fd, 0)
-		default:
+	for _, fd := range Inherited() {
+		if fd > unix.Stderr {
 			_ = unix.Close(fd)
+		} else if fd != unix.Stderr || stderr {
+			_ = unix.Dup3(null, fd, 0)
 		}
 	}
 }

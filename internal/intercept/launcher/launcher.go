@@ -27,7 +27,8 @@ type Config struct {
 	// with the listener. If it fails, before that or after, it sends the errno
 	// as one byte. Executing the command closes it.
 	Socket int
-	// Filter is an array of struct sock_filter.
+	// Filter is an array of struct sock_filter. Without one there is no Socket
+	// either, and a failure is printed and gives the status that a shell would.
 	Filter []byte
 	// Batch asks for SCHED_BATCH.
 	Batch     bool
@@ -56,9 +57,14 @@ func parse(args []string) (c Config, ok bool) {
 // The policy and the filter belong to a thread, and init stays on one.
 func init() {
 	if c, ok := parse(os.Args); ok {
-		unix.CloseOnExec(c.Socket)
-		_, _ = unix.Write(c.Socket, []byte{byte(errnoOf(c.launch()))})
-		os.Exit(1)
+		if len(c.Filter) > 0 {
+			unix.CloseOnExec(c.Socket)
+			_, _ = unix.Write(c.Socket, []byte{byte(errnoOf(c.launch()))})
+			os.Exit(1)
+		}
+		failure := &ExecError{c.Command[0], errnoOf(c.launch())}
+		_, _ = os.Stderr.WriteString("gsiwd: " + failure.Error() + "\n")
+		os.Exit(failure.ExitCode())
 	}
 }
 
@@ -72,7 +78,10 @@ func (c Config) launch() error {
 		return err
 	}
 	c.Inherited.Restore()
-	listener, err := installFilter(c.Filter)
+	if len(c.Filter) == 0 {
+		return Exec(c.Command)
+	}
+	listener, err := InstallFilter(c.Filter)
 	if err != nil {
 		return err
 	}
@@ -93,8 +102,8 @@ func scheduleAsBatch() {
 	}
 }
 
-// installFilter returns the listener.
-func installFilter(filter []byte) (int, error) {
+// InstallFilter puts a filter on this thread, and returns the listener.
+func InstallFilter(filter []byte) (int, error) {
 	program := unix.SockFprog{
 		Len:    uint16(len(filter) / unix.SizeofSockFilter),
 		Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(filter))),
@@ -151,6 +160,30 @@ func execFile(file string, args []string) unix.Errno {
 		err = syscall.Exec("/bin/sh", append([]string{"sh", file}, args[1:]...), os.Environ())
 	}
 	return errnoOf(err)
+}
+
+// ExecError says why a command could not be executed.
+type ExecError struct {
+	Command string
+	Errno   unix.Errno
+}
+
+func (e *ExecError) Error() string {
+	if e.Errno == unix.ENOENT && !strings.Contains(e.Command, "/") {
+		return e.Command + ": command not found"
+	}
+	return e.Command + ": " + e.Errno.Error()
+}
+
+func (e *ExecError) Unwrap() error { return e.Errno }
+
+// ExitCode is the one that env(1) and shells give.
+func (e *ExecError) ExitCode() int {
+	const notExecutable, notFound = 126, 127
+	if e.Errno == unix.ENOENT {
+		return notFound
+	}
+	return notExecutable
 }
 
 func errnoOf(err error) unix.Errno {
