@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"regexp"
 	"testing"
 
 	"gsiw/internal/wiretest"
@@ -19,4 +20,26 @@ func TestExplainCapture(t *testing.T) {
 	s.Exec("sh", "-c", "gzip < "+badKey+" | gsiwd explain -").OK().Contains("MPA request", "RDMAP: invalid STag")
 	s.Exec("gsiwd", "explain", s.WriteFile("notes", "hello")).Exits(125).Contains("notes: the file is not a trace, pcap or pcapng")
 	s.Exec("gsiwd", "explain").Exits(125).Contains("one FILE")
+}
+
+func TestExplainMergesTwoDaemons(t *testing.T) {
+	t.Parallel()
+	for profile, send := range map[string]string{"rxe": "RC send_only", "siw": "send"} {
+		s := harness.New(t)
+		server := s.Host("--trace server.jsonl --device " + profile + ",listen=127.0.0.2")
+		client := s.Host("--trace client.jsonl --device " + profile + ",listen=127.0.0.3")
+		listener := server.Start("rdma_server").AwaitListening()
+		client.Run("rdma_client", "-s", "127.0.0.2").OK()
+		listener.Wait().OK()
+		client.Stop().OK()
+		server.Stop().OK()
+
+		story := s.Exec("gsiwd", "explain", "client.jsonl", "server.jsonl").OK().Lacks("> 127.0.0.2 QP", "127.0.0.3 QP")
+		sent := regexp.MustCompile(`client \w+ QP \d+ > server \w+ QP \d+ +#(\d+) `+send+`, .*payload 16\b`).FindAllStringSubmatch(story.Stdout, -1)
+		if len(sent) == 0 {
+			t.Fatalf("the client's message is missing from\n%s", story.Stdout)
+		}
+		s.Exec("gsiwd", "explain", "--request", sent[0][1], "client.jsonl", "server.jsonl").OK().
+			Matches(`> client .* WQE: send of 16 bytes`, `server .* CQE: recv SUCCESS, 16 bytes`, `client .* CQE: send SUCCESS`)
+	}
 }

@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,32 +23,43 @@ type explainFlags struct {
 func newExplainCommand() *cobra.Command {
 	var f explainFlags
 	cmd := &cobra.Command{
-		Use:   "explain FILE",
+		Use:   "explain FILE...",
 		Short: "Tell what happened in a trace or a capture",
 		Long: "Explain prints a line for each step in a trace, or for each RoCEv2 packet and iWARP\n" +
 			"message in a pcap or pcapng file, and points out the trouble. FILE may be compressed\n" +
-			"with gzip, or - for standard input.",
+			"with gzip, or - for standard input. Several traces, one from each machine, are merged.",
 		Example: "  gsiwd run --trace run.jsonl -- ./app\n" +
 			"  gsiwd explain run.jsonl --errors\n" +
 			"  gsiwd explain run.jsonl --request 1 --fields\n" +
+			"  gsiwd explain host1.jsonl host2.jsonl\n" +
 			"  gsiwd explain run.pcapng --html run.html",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch {
-			case len(args) != 1:
-				return fmt.Errorf("explain takes one FILE, and was given %d", len(args))
-			case args[0] == "-":
-				return f.tell(cmd.OutOrStdout(), os.Stdin, "standard input")
+			if len(args) == 0 {
+				return errors.New("explain needs one FILE, or several traces")
 			}
-			file, err := os.Open(args[0])
-			if err != nil {
-				return err
+			sources := make([]explain.Source, len(args))
+			for i, node := range nodesOf(args) {
+				file, name, err := os.Stdin, "standard input", error(nil)
+				if args[i] != "-" {
+					if file, err = os.Open(args[i]); err != nil {
+						return err
+					}
+					name = args[i]
+					defer func() { _ = file.Close() }()
+				}
+				if slices.Index(args, args[i]) != i {
+					return fmt.Errorf("%s is given twice", name)
+				} else if isFile(file, f.html) {
+					return fmt.Errorf("%s: --html would overwrite it", name)
+				}
+				sources[i] = explain.Source{Name: name, Node: node, File: file}
 			}
-			defer func() { _ = file.Close() }()
-			return f.tell(cmd.OutOrStdout(), file, args[0])
+			return f.tell(cmd.OutOrStdout(), sources)
 		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.filter.Trouble, "errors", false, "show only trouble, such as refused verbs, faults, retransmissions and NAKs")
+	flags.StringVar(&f.filter.Node, "node", "", "show only what concerns the node with this `name`")
 	flags.Uint32Var((*uint32)(&f.filter.QPN), "qpn", 0, "show only what concerns the queue pair with this `number`")
 	flags.Uint16Var(&f.filter.Port, "port", 0, "show only the iWARP streams with this TCP port `number`")
 	flags.Uint64Var((*uint64)(&f.filter.Request), "request", 0, "show only the life of the request that a trace marks #`N`")
@@ -55,19 +68,33 @@ func newExplainCommand() *cobra.Command {
 	return cmd
 }
 
-func (f *explainFlags) tell(out io.Writer, in *os.File, name string) error {
-	story, err := explain.Read(in)
-	switch {
-	case err != nil:
-	case f.html == "":
-		err = explain.WriteText(out, story, f.filter, f.fields)
-	case isFile(in, f.html):
-		err = errors.New("--html would overwrite it")
-	default:
-		err = f.writePage(out, story, filepath.Base(name))
+// nodesOf names the machine of each trace after its file: by the name without
+// extensions or, unless those all differ, by the path.
+func nodesOf(paths []string) (nodes []string) {
+	for _, path := range paths {
+		name := strings.TrimSuffix(filepath.Base(path), ".gz")
+		if name = strings.TrimSuffix(name, filepath.Ext(name)); name == "" || slices.Contains(nodes, name) {
+			return paths
+		}
+		nodes = append(nodes, name)
+	}
+	return nodes
+}
+
+func (f *explainFlags) tell(out io.Writer, sources []explain.Source) error {
+	if len(sources) > 1 {
+		story, err := explain.Merge(sources)
+		if err != nil {
+			return err
+		}
+		return f.write(out, story, fmt.Sprint(len(sources), " traces"))
+	}
+	story, err := explain.Read(sources[0].File)
+	if err == nil {
+		err = f.write(out, story, filepath.Base(sources[0].Name))
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return fmt.Errorf("%s: %w", sources[0].Name, err)
 	}
 	return nil
 }
@@ -78,7 +105,10 @@ func isFile(file *os.File, path string) bool {
 	return errA == nil && errB == nil && os.SameFile(a, b)
 }
 
-func (f *explainFlags) writePage(out io.Writer, story explain.Story, title string) error {
+func (f *explainFlags) write(out io.Writer, story explain.Story, title string) error {
+	if f.html == "" {
+		return explain.WriteText(out, story, f.filter, f.fields)
+	}
 	page, err := os.Create(f.html)
 	if err != nil {
 		return err

@@ -38,6 +38,7 @@ type Event struct {
 	Request, Cause trace.ID
 	State          string // that a QP has moved to
 	parts          []part // of a WQE or CQE
+	record         *trace.Record
 }
 
 // way is the direction of an event in a sequence diagram.
@@ -67,6 +68,7 @@ func (e *Event) onWire() bool { return e.way() == across }
 
 // Party is one end of an event. The zero values stand for "unknown".
 type Party struct {
+	Node string
 	Host string // an address, or the name of a device
 	QPN  verbs.QPN
 	Port uint16 // of TCP
@@ -121,6 +123,20 @@ const (
 // Read returns the story in a file, which may be compressed with gzip. The
 // story can be told once.
 func Read(file io.Reader) (Story, error) {
+	r, err := open(file)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range formats {
+		if startsWith(r, f.magics...) {
+			return f.read(r), nil
+		}
+	}
+	return nil, errors.New("the file is not a trace, pcap or pcapng")
+}
+
+// open returns the content of a file, unless that cannot be of any format.
+func open(file io.Reader) (*bufio.Reader, error) {
 	r := bufio.NewReaderSize(file, readBuffer)
 	if startsWith(r, gzipMagic) {
 		inflated, err := gzip.NewReader(r)
@@ -135,24 +151,22 @@ func Read(file io.Reader) (Story, error) {
 	case err != nil:
 		return nil, err
 	}
-	if startsWith(r, "\xff\xfe") || startsWith(r, "\xfe\xff") {
+	if startsWith(r, "\xff\xfe", "\xfe\xff") {
 		return nil, errors.New("the file is UTF-16 text, and a trace is UTF-8")
 	}
-	for _, f := range formats {
-		if slices.ContainsFunc(f.magics, func(magic string) bool { return startsWith(r, magic) }) {
-			return f.read(r), nil
-		}
-	}
-	return nil, errors.New("the file is not a trace, pcap or pcapng")
+	return r, nil
 }
 
-func startsWith(r *bufio.Reader, magic string) bool {
-	b, _ := r.Peek(len(magic)) // the next read meets a failure again
-	return bytes.Equal(b, []byte(magic))
+func startsWith(r *bufio.Reader, magics ...string) bool {
+	return slices.ContainsFunc(magics, func(magic string) bool {
+		b, _ := r.Peek(len(magic)) // the next read meets a failure again
+		return bytes.Equal(b, []byte(magic))
+	})
 }
 
 // Filter selects events. The zero value selects all.
 type Filter struct {
+	Node    string    // at either end
 	QPN     verbs.QPN // at either end
 	Port    uint16    // at either end
 	Request trace.ID  // with the receive that it consumed
@@ -163,7 +177,8 @@ type Filter struct {
 // file as a whole always does.
 func (f Filter) Selects(e *Event) bool {
 	return e.From == Party{} && e.Trouble != "" ||
-		(f.QPN == 0 || f.QPN == e.From.QPN || f.QPN == e.To.QPN) &&
+		(f.Node == "" || f.Node == e.From.Node || f.Node == e.To.Node) &&
+			(f.QPN == 0 || f.QPN == e.From.QPN || f.QPN == e.To.QPN) &&
 			(f.Port == 0 || f.Port == e.From.Port || f.Port == e.To.Port) &&
 			(f.Request == 0 || f.Request == e.Request || f.Request == e.Cause) &&
 			(!f.Trouble || e.Trouble != "")

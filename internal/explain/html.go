@@ -51,6 +51,7 @@ type pageEvent struct {
 
 type pageParty struct {
 	Name string    `json:"name"`
+	Node string    `json:"node"`
 	Host string    `json:"host"`
 	QPN  verbs.QPN `json:"qpn"`
 	Port uint16    `json:"port"`
@@ -79,7 +80,7 @@ func intern[K comparable, V any](places map[K]int, list *[]V, key K, value func(
 }
 
 func (t *pageTables) party(p Party) int {
-	return intern(t.parties, &t.Parties, p, func() pageParty { return pageParty{p.String(), p.Host, p.QPN, p.Port, p.PID} })
+	return intern(t.parties, &t.Parties, p, func() pageParty { return pageParty{p.String(), p.Node, p.Host, p.QPN, p.Port, p.PID} })
 }
 
 func (t *pageTables) event(e *Event, counts *tally) pageEvent {
@@ -139,7 +140,7 @@ func (t *pageTables) writeEvents(w *bufio.Writer, story Story, f Filter) error {
 			return err
 		}
 	}
-	return nil
+	return counts.check(f)
 }
 
 // hashOf names inline code in the page's content security policy.

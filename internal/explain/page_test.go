@@ -87,6 +87,23 @@ func TestFullPage(t *testing.T) {
 		b.expect(`document.querySelectorAll("h6, img").length + " " + document.scripts.length`, "0 2")
 	})
 
+	t.Run("a lane for each node", func(t *testing.T) {
+		const nodes = 12
+		var file strings.Builder
+		for n := range nodes {
+			fmt.Fprintf(&file, `{"kind":"packet","op":"send_only","node":"<h6>%d","dev":"rxe0","qpn":16,"peer_node":"<h6>%d","peer_dev":"rxe0","peer_qpn":16}`+"\n", n, (n+1)%nodes)
+		}
+		b.show(t, []byte(file.String()))
+		b.expect(`[...document.querySelectorAll(".lane b")].map(b => b.innerText).slice(8).join()`, "<h6>8,<h6>9,<h6>10,<h6>11")
+		b.expect(goesLeft, "false")
+		b.press("End")
+		b.expectDetail("<h6>11 rxe0 QP 16 → <h6>0 rxe0 QP 16")
+		b.expect(goesLeft, "true")
+		b.expect(`document.querySelector(".lane:last-child").getBoundingClientRect().left < innerWidth`, "true")
+		b.eval(`(s => { s.value = "<h6>3"; s.form.oninput(); })(document.getElementById("node"))`)
+		b.expect(`document.querySelectorAll(".row").length`, "2")
+	})
+
 	t.Run("no events", func(t *testing.T) {
 		b.show(t, []byte(`{"gsiwd_trace":1}`))
 		b.press("ArrowDown", "n", "ArrowRight")

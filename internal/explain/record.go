@@ -168,7 +168,7 @@ func onWire(tell func(*trace.Record, *Event)) func(*trace.Record, *Event) {
 			near, far = far, near
 		}
 		e.From.Port = portOf(near)
-		e.To = Party{Host: cmp.Or(r.PeerDevice, hostOf(far)), QPN: r.PeerQPN, Port: portOf(far)}
+		e.To = Party{Node: r.PeerNode, Host: cmp.Or(r.PeerDevice, hostOf(far)), QPN: r.PeerQPN, Port: portOf(far)}
 		if r.Inbound {
 			e.From, e.To = e.To, e.From
 		}

@@ -3,6 +3,7 @@ package explain
 import (
 	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -20,12 +21,19 @@ type tally struct {
 	started      bool
 	total, shown int
 	troubles     map[Trouble]int
+	nodes        map[string]bool
 }
 
 // admit counts an event, and reports whether f selects it.
 func (t *tally) admit(e *Event, f Filter) bool {
 	if t.total++; !t.started && e.Text != "" {
 		t.start, t.started = e.Time, true
+	}
+	if f.Node != "" && e.From.Node != "" {
+		if t.nodes == nil {
+			t.nodes = map[string]bool{}
+		}
+		remember(t.nodes, maxMerged, e.From.Node, true)
 	}
 	if !f.Selects(e) {
 		return false
@@ -37,6 +45,17 @@ func (t *tally) admit(e *Event, f Filter) bool {
 		t.troubles[e.Trouble]++
 	}
 	return true
+}
+
+// check refuses a filter on a node that the story does not have.
+func (t *tally) check(f Filter) error {
+	switch {
+	case f.Node == "" || t.nodes[f.Node]:
+		return nil
+	case len(t.nodes) == 0:
+		return errors.New("there are no nodes to choose from: a trace has them only under --nodes, or when merged")
+	}
+	return fmt.Errorf("there is no node %q; the nodes are %s", f.Node, printable(strings.Join(slices.Sorted(maps.Keys(t.nodes)), ", ")))
 }
 
 func (t *tally) summary() string {
@@ -81,7 +100,7 @@ func WriteText(out io.Writer, story Story, f Filter, fields bool) error {
 		}
 	}
 	_, err := fmt.Fprintln(w, t.summary())
-	return cmp.Or(err, w.Flush())
+	return cmp.Or(err, w.Flush(), t.check(f))
 }
 
 // printable keeps text from a file from commanding the terminal.
@@ -99,7 +118,11 @@ func (e *Event) lines(start time.Time) (lines []string) {
 		if e.Request != 0 {
 			text = fmt.Sprintf("#%d %s", e.Request, text)
 		}
-		lines = append(lines, fmt.Sprintf("%6d %10.6f  %-24s  %s", e.Record, e.Time.Sub(start).Seconds(), e.route(), text))
+		width := 24
+		if e.From.Node != "" || e.To.Node != "" {
+			width = 36
+		}
+		lines = append(lines, fmt.Sprintf("%6d %10.6f  %-*s  %s", e.Record, e.Time.Sub(start).Seconds(), width, e.route(), text))
 	}
 	if e.Trouble != "" {
 		lines = append(lines, fmt.Sprintf("%17s  %s: %s", "!!", e.Trouble, e.Note))
@@ -109,7 +132,11 @@ func (e *Event) lines(start time.Time) (lines []string) {
 
 // route says who does something, and to whom.
 func (e *Event) route() string {
-	program, device := fmt.Sprint("pid ", e.From.PID), cmp.Or(e.From.String(), "rdma_cm")
+	from := e.From
+	if from.Host == "" && from.PID != 0 {
+		from.Host = "rdma_cm"
+	}
+	program, device := fmt.Sprint("pid ", from.PID), from.String()
 	switch way := e.way(); {
 	case way == across:
 		return fmt.Sprintf("%v > %v", e.From, e.To)
@@ -149,6 +176,8 @@ func (e *Event) fieldLines() (lines []string) {
 
 func (p Party) String() string {
 	switch {
+	case p.Node != "":
+		return strings.TrimSpace(p.Node + " " + Party{Host: p.Host, QPN: p.QPN, Port: p.Port}.String())
 	case p.QPN != 0:
 		return fmt.Sprintf("%s QP %d", p.Host, p.QPN)
 	case p.Port != 0:

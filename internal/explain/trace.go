@@ -34,19 +34,22 @@ type traceReader struct {
 	layouts map[string]*trace.Layout
 }
 
+func newTraceReader(in *bufio.Reader) *traceReader {
+	return &traceReader{in: in, layouts: map[string]*trace.Layout{}}
+}
+
 func tellTrace(in *bufio.Reader) Story {
 	return func(yield func(Event, error) bool) {
-		t := &traceReader{in: in, layouts: map[string]*trace.Layout{}}
-		for {
+		for t := newTraceReader(in); ; {
 			e, err := t.next()
-			if err == io.EOF || !yield(e, err) || err != nil {
+			if err == io.EOF || !yield(e.told(), err) || err != nil {
 				return
 			}
 		}
 	}
 }
 
-// next returns the next event. A bad line makes one that names it.
+// next returns the next event, yet to be told. A bad line makes one that names it.
 func (t *traceReader) next() (Event, error) {
 	for {
 		end := t.readLine()
@@ -158,15 +161,20 @@ func lineError(text []byte, err error) error {
 func lastKey(path string) string { return path[strings.LastIndexByte(path, '.')+1:] }
 
 func (t *traceReader) event(r *trace.Record) Event {
-	e := Event{
-		Record: t.number, Time: t.start.Add(r.Time), Kind: r.Kind,
-		From: Party{Host: r.Device, QPN: r.QPN, PID: r.PID}, Request: r.Request, Cause: r.Cause, Bytes: r.Bytes,
-	}
+	e := Event{Record: t.number, Time: t.start.Add(r.Time), Kind: r.Kind, Bytes: r.Bytes, record: r}
 	for _, p := range r.Parts {
 		if l := t.layouts[p.Layout]; l != nil && p.Offset >= 0 && p.Offset < len(r.Bytes) {
 			e.parts = append(e.parts, part{l, p.Offset})
 		}
 	}
-	tellers[r.Kind](r, &e)
+	return e
+}
+
+// told completes an event from its record, if it has one.
+func (e Event) told() Event {
+	if r := e.record; r != nil {
+		e.From, e.Request, e.Cause = Party{Node: r.Node, Host: r.Device, QPN: r.QPN, PID: r.PID}, r.Request, r.Cause
+		tellers[r.Kind](r, &e)
+	}
 	return e
 }

@@ -78,6 +78,7 @@ type Record struct {
 	Kind Kind          `json:"kind"`
 	Op   string        `json:"op,omitempty"`
 
+	Node   string    `json:"node,omitempty"`
 	Device string    `json:"dev,omitempty"`
 	Port   uint8     `json:"port,omitempty"`
 	PID    int       `json:"pid,omitempty"`
@@ -105,6 +106,7 @@ type Record struct {
 	Inbound    bool      `json:"inbound,omitempty"`
 	Src        string    `json:"src,omitempty"`
 	Dst        string    `json:"dst,omitempty"`
+	PeerNode   string    `json:"peer_node,omitempty"`
 	PeerDevice string    `json:"peer_dev,omitempty"`
 	PeerQPN    verbs.QPN `json:"peer_qpn,omitempty"`
 	PSN        verbs.PSN `json:"psn,omitempty"`

@@ -5,8 +5,13 @@ const ROW = 27; // pixels
 const SPARE_ROWS = 4;
 const MILD = new Set(["retransmission", "RNR NAK", "time-out", "warning", "incomplete"]);
 
-// Where the lanes are, in percent, by side.
-const PROGRAM = [6, 94], NIC = hasPrograms ? [30, 70] : [12, 88], WIRE = 50;
+const NODE_WIDTH = 190; // pixels, at least
+
+// Where the lanes are, in percent, by side. A node has its programs on the left, and its NICs on the right.
+const within = (side, part) => 100 * (side + part) / sides.count;
+const ofNodes = part => Array.from({ length: sides.count }, (_, side) => within(side, part));
+const PROGRAM = hasNodes ? ofNodes(0.2) : [6, 94], WIRE = 50;
+const NIC = hasNodes ? ofNodes(0.75) : hasPrograms ? [30, 70] : [12, 88];
 
 const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map(node => [node.id, node]));
 let visible = events, selected;
@@ -22,10 +27,24 @@ function withState(node, state) {
   return node;
 }
 
+const lane = (x, role, name) => at(element("div", "lane", element("b", "", role), element("span", "", name)), x);
+const someOf = names => [...new Set(names)].filter(Boolean).slice(0, 8).join(", ");
+
+function drawNodes() {
+  const track = element("div", "track"), members = Map.groupBy(parties, p => p.node);
+  NIC.forEach((_, side) => {
+    const node = sides.names[side], own = members.get(node ?? "");
+    const head = lane(0, node ?? "elsewhere", someOf(own.map(p => p.host)));
+    head.classList.add("node");
+    track.append(at(head, within(side, 0), within(side, 1)));
+    if (node) ui.node.append(new Option(node, node));
+  });
+  ui.lanes.append(track);
+  ui.diagram.style.setProperty("--least", `${sides.count * NODE_WIDTH}px`);
+}
+
 function drawLanes() {
-  const names = (side, name) => [...new Set(events.flatMap(e =>
-    e.side === side ? name(parties[e.f]) || [] : e.w === ACROSS && name(parties[e.o]) || []))].slice(0, 8).join(", ");
-  const lane = (x, role, name) => at(element("div", "lane", element("b", "", role), element("span", "", name)), x);
+  const names = (side, name) => someOf(events.map(e => e.side === side ? name(parties[e.f]) : e.w === ACROSS && name(parties[e.o])));
   const track = element("div", "track", lane(WIRE, "wire", ""));
   for (const side of [LEFT, RIGHT]) {
     const peer = side === RIGHT ? "peer " : "";
@@ -39,18 +58,19 @@ function drawLanes() {
 function shapesOf(e) {
   const clauses = titleOf(e).split(",").slice(0, e.w === ACROSS ? 3 : 1);
   const brief = (e.r ? `#${e.r} ` : "") + clauses.join(",");
-  if (e.w === INSIDE) {
+  if (e.w === INSIDE || e.far === e.side) {
     const from = parties[e.f];
     const chip = withState(element("span", "chip", e.s ? `QP ${from.qpn}: ${e.s}` : brief), e.s);
-    return [at(chip, from.pid ? NIC[e.side] : WIRE)];
+    return [at(chip, from.pid || from.node ? NIC[e.side] : WIRE)];
   }
-  const ends = { [ACROSS]: [NIC[e.side], NIC[1 - e.side]], [DOWN]: [PROGRAM[e.side], NIC[e.side]], [UP]: [NIC[e.side], PROGRAM[e.side]] };
+  const ends = { [ACROSS]: [NIC[e.side], NIC[e.far]], [DOWN]: [PROGRAM[e.side], NIC[e.side]], [UP]: [NIC[e.side], PROGRAM[e.side]] };
   const [from, to] = ends[e.w], lost = e.e === "lost", tip = lost ? from + 0.8 * (to - from) : to;
   const arrow = element("span", "arrow");
   arrow.classList.toggle("leftward", to < from);
   arrow.classList.toggle("lost", lost);
   const label = element("span", "label", brief);
-  return [at(arrow, Math.min(from, tip), Math.max(from, tip)), at(label, Math.min(from, to), Math.max(from, to))];
+  const room = hasNodes && e.w !== ACROSS ? [within(e.side, 0), within(e.side, 1)] : [Math.min(from, to), Math.max(from, to)];
+  return [at(arrow, Math.min(from, tip), Math.max(from, tip)), at(label, ...room)];
 }
 
 function rowOf(e, position) {
@@ -72,7 +92,8 @@ function rowOf(e, position) {
 }
 
 function drawRows() {
-  const { scrollTop, clientHeight } = ui.scroller;
+  const { scrollTop, scrollLeft, clientHeight } = ui.scroller;
+  ui.lanes.scrollLeft = scrollLeft;
   const first = Math.max(0, Math.floor(scrollTop / ROW) - SPARE_ROWS);
   const shown = visible.slice(first, Math.ceil((scrollTop + clientHeight) / ROW) + SPARE_ROWS);
   ui.rows.replaceChildren(...shown.map((e, i) => rowOf(e, first + i)));
@@ -108,6 +129,8 @@ function select(e) {
     const top = positionOf(e) * ROW, { scrollTop, clientHeight } = ui.scroller;
     const nearest = Math.min(top, Math.max(scrollTop, top + ROW - clientHeight));
     ui.scroller.scrollTop = Math.abs(nearest - scrollTop) > 2 * ROW ? top - clientHeight / 3 : nearest;
+    const x = ui.rows.clientWidth * NIC[e.side] / 100, { scrollLeft, clientWidth } = ui.scroller;
+    if (x < scrollLeft || x > scrollLeft + clientWidth) ui.scroller.scrollLeft = x - clientWidth / 2;
     ui.scroller.setAttribute("aria-activedescendant", `event-${e.index}`);
   }
   drawRows();
@@ -120,8 +143,9 @@ function select(e) {
 function filter() {
   const text = ui.search.value.trim().toLowerCase(), request = Number(/^#(\d+)$/.exec(text)?.[1]), qp = ui.qp.value;
   const found = e => request ? e.r === request || e.c === request : `${e.x} ${e.e ?? ""} ${e.y ?? ""}`.toLowerCase().includes(text);
-  const verbs = ui.verbs.checked, trouble = ui.trouble.checked;
+  const verbs = ui.verbs.checked, trouble = ui.trouble.checked, node = ui.node.value;
   visible = events.filter(e => (!trouble || e.e) && (verbs || e.k !== "verb" || e.e) &&
+    (!node || parties[e.f].node === node || parties[e.o].node === node) &&
     (!qp || parties[e.f].end === qp || parties[e.o].end === qp) && (!text || found(e)));
   ui.count.value = visible.length < events.length ? `${visible.length} of ${events.length}` : "";
   ui.rows.style.height = `${visible.length * ROW}px`;
@@ -152,7 +176,7 @@ const pageKeys = new Map(Object.entries({
 }));
 
 function onKey(key) {
-  if (key.ctrlKey || key.metaKey || key.altKey || key.target === ui.qp) return;
+  if (key.ctrlKey || key.metaKey || key.altKey || key.target === ui.qp || key.target === ui.node) return;
   const action = key.target === ui.search
     ? ["Enter", "Escape"].includes(key.key) && (() => ui.scroller.focus())
     : pageKeys.get(key.key) ?? (key.target === ui.scroller && listKeys.get(key.key));
@@ -167,6 +191,7 @@ function start() {
   ui.title.textContent = tables.title;
   ui.summary.textContent = tables.summary;
   ui["verbs-label"].hidden = !hasPrograms;
+  ui.node.hidden = !hasNodes;
   ui.next.disabled = !events.some(isTrouble);
   for (const end of new Set(parties.map(p => p.end))) if (end) ui.qp.append(new Option(end, end));
 
@@ -187,7 +212,8 @@ function start() {
     drawOverview();
   };
 
-  drawLanes();
+  if (hasNodes) drawNodes();
+  else drawLanes();
   filter();
   // page.html#12 opens at line or frame 12.
   select(events.find(e => `#${e.n}` === location.hash) ?? events.find(e => e.k === "wqe") ?? events[0]);

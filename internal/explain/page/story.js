@@ -10,17 +10,20 @@ const ACROSS = 0, DOWN = 1, UP = 2, INSIDE = 3;
 const LEFT = 0, RIGHT = 1;
 const GSI_QPN = 1;
 const hasPrograms = parties.some(p => p.pid);
+const hasNodes = parties.some(p => p.node);
 
 // The end of a connection. QP1 is none, since it speaks for every program on its device.
 function endOf(p) {
-  if (p.qpn > GSI_QPN) return `${p.host} QP ${p.qpn}`;
-  return p.port ? `${p.host}:${p.port}` : "";
+  const host = p.node ? `${p.node} ${p.host}` : p.host;
+  if (p.qpn > GSI_QPN) return `${host} QP ${p.qpn}`;
+  return p.port ? `${host}:${p.port}` : "";
 }
 for (const p of parties) p.end = endOf(p);
 
 // Sides keeps each QP opposite its peer, and each program with its first QP.
-// The diagram so has two NICs and two programs, however many there are.
+// Without nodes, the diagram so has two NICs and two programs, however many there are.
 class Sides {
+  count = 2;
   #ofEnd = new Map();
   #ofOwner = new Map();
   #owners = new Map(parties.filter(p => p.end && p.pid).map(p => [p.end, p.pid]));
@@ -33,7 +36,11 @@ class Sides {
     if (!this.#ofOwner.has(this.#owner(p))) this.#ofOwner.set(this.#owner(p), side);
   }
 
-  connect(from, to) {
+  constructor() {
+    for (const e of events) if (e.w === ACROSS) this.#connect(parties[e.f], parties[e.o]);
+  }
+
+  #connect(from, to) {
     if (!(from.end && to.end) && from.host === to.host) return;
     const opposite = side => side === undefined ? undefined : 1 - side;
     const side = this.#ofEnd.get(from.end) ?? opposite(this.#ofEnd.get(to.end)) ??
@@ -41,6 +48,8 @@ class Sides {
     this.#set(from, side);
     this.#set(to, 1 - side);
   }
+
+  farOf(e) { return 1 - e.side; }
 
   of(e) {
     const from = parties[e.f], to = parties[e.o];
@@ -52,11 +61,23 @@ class Sides {
   }
 }
 
-// Each event gets its side, and the state of the latest QP to act on either side.
+// Nodes gives each node a side of its own, and one more to all other machines.
+class Nodes {
+  names = [...new Set(parties.map(p => p.node))].filter(Boolean).sort(new Intl.Collator("en", { numeric: true }).compare);
+  #sides = new Map(this.names.map((name, side) => [name, side]));
+  count = this.names.length + events.some(e => e.w === ACROSS && !(parties[e.f].node && parties[e.o].node));
+
+  #of(p) { return this.#sides.get(p.node) ?? this.count - 1; }
+  of(e) { return this.#of(parties[e.f]); }
+  farOf(e) { return this.#of(parties[e.o]); }
+}
+
+const sides = hasNodes ? new Nodes() : new Sides();
+
+// Each event gets its side, that which a packet goes to, and the state of the latest QP to act on each.
 function placeEvents() {
-  const sides = new Sides(), states = new Map();
-  for (const e of events) if (e.w === ACROSS) sides.connect(parties[e.f], parties[e.o]);
-  let shown = [undefined, undefined];
+  const states = new Map();
+  let shown = Array(sides.count).fill();
   const show = (side, p) => {
     if (p.qpn > GSI_QPN && states.get(p.end) !== shown[side]) shown = shown.with(side, states.get(p.end));
   };
@@ -65,7 +86,7 @@ function placeEvents() {
     e.side = sides.of(e);
     if (e.s) states.set(parties[e.f].end, e.s);
     show(e.side, parties[e.f]);
-    if (e.w === ACROSS) show(1 - e.side, parties[e.o]);
+    if (e.w === ACROSS) show(e.far = sides.farOf(e), parties[e.o]);
     e.states = shown;
   });
 }
