@@ -107,5 +107,6 @@ type Rule struct {
 	Fired   uint64 `json:"fired"`
 	Spent   bool   `json:"spent"`             // it will not fire again
 	Holding bool   `json:"holding"`           // what it did still lasts, such as a port that is down
+	PID     int    `json:"pid,omitempty"`     // whose command, request or packet last set it off
 	Cleared bool   `json:"cleared,omitempty"` // only a report lists such rules
 }

@@ -252,6 +252,23 @@ func TestFaultSelectors(t *testing.T) {
 			> client write 1 SUCCESS
 			gsiwd inject wc-error,pid=$PPID; write 1; poll 1
 			> client write 2 GENERAL_ERR`, idle: 1},
+		{name: "lists and a prefix", script: "connect; gsiwd inject wc-error,dev=a+b,comm=other+probe,peer=127.0.0.2/31,after=1" + onlyServerFails},
+		{name: "comm and len", faults: "wc-error,comm=other wc-error,len=..2999 wc-error,len=3001.. drop,len=..2K,op=write,prob=1 wc-error,len=3000,after=1", script: `
+			connect; write 1; poll 1; write 1; poll 1
+			> client write 1 SUCCESS
+			> client write 2 GENERAL_ERR`, idle: 4},
+		{name: "on a verb", script: `
+			connect; gsiwd inject reset,on=alloc_pd,comm=probe,after=2; alloc; server alloc; alloc; event; server alloc
+			> client alloc_pd: ok
+			> server alloc_pd: ok
+			> client alloc_pd: EIO
+			> client event: local catastrophic error
+			> server alloc_pd: ok`},
+		{name: "on a verb, for the caller's QPs", script: `
+			connect; gsiwd inject qp-fatal,on=alloc_pd; server alloc; server event; server state
+			> server alloc_pd: ok
+			> server event: local work queue catastrophic error
+			> server QP ERR`},
 		{name: "at", script: `
 			connect; start; gsiwd inject port-down,dev=a,at=200ms; event; took 200
 			> client event: port error on port 1`},
@@ -295,6 +312,21 @@ func TestFaultPackets(t *testing.T) {
 			> server recv 2 WR_FLUSH_ERR
 			> client RDMA_CM_EVENT_DISCONNECTED`},
 	})
+}
+
+// Whichever command a reset or a removal comes before, the program is told, and gsiwd lives.
+func TestFaultOnEachCommand(t *testing.T) {
+	t.Parallel()
+	for _, profile := range cmProfiles {
+		for verb := range strings.FieldsSeq("create_id bind_addr listen resolve_addr resolve_route connect accept init_qp_attr create_qp reg_mr") {
+			s := harness.New(t)
+			s.Run("--report report.json --device "+profile+",name=a,addr=127.0.0.2 --device "+profile+",name=b,addr=127.0.0.3 --fault remove,dev=a+b,on="+verb,
+				"sh", "-c", `"$@"; :`, "sh", harness.C(t, "probe"), "127.0.0.2", "127.0.0.3", "connect", "close").OK().Contains("fired once")
+			if !strings.Contains(s.ReadFile("report.json"), `"state": "removed"`) {
+				t.Errorf("%s: on=%s removed no device", profile, verb)
+			}
+		}
+	}
 }
 
 // The tools of rdma-core meet faults, with the two sides in different processes.

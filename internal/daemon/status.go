@@ -47,7 +47,7 @@ func (d *Daemon) rules() []control.Rule {
 	rules := []control.Rule{}
 	for _, a := range d.rack.Injector.Rules().Rules() {
 		rules = append(rules, control.Rule{
-			ID: uint64(a.ID), Text: a.String(), Matched: a.Matched, Fired: a.Fired,
+			ID: uint64(a.ID), Text: a.String(), Matched: a.Matched, Fired: a.Fired, PID: a.LastPID,
 			Spent: a.Spent(d.rack.Now()), Holding: d.rack.Injector.InEffect(a.ID),
 		})
 	}

@@ -5,7 +5,7 @@ type Level uint8
 
 // The levels.
 const (
-	LevelDevice  Level = iota // send work requests, or the clock, setting off a device action
+	LevelDevice  Level = iota // send work requests, commands or the clock, setting off a device action
 	LevelVerb                 // uverbs and rdma_cm commands
 	LevelRequest              // send work requests, and messages in need of a receive
 	LevelPacket               // packets, or FPDUs, on their way out
@@ -39,9 +39,11 @@ const (
 
 // The keys that several actions share.
 const (
-	qpKeys      = "dev port pid peer qp qpn"
-	onceKeys    = qpKeys + " op after at count prob"
-	requestKeys = onceKeys + " for"
+	qpKeys      = "dev port pid comm peer qp qpn"
+	messageKeys = qpKeys + " op len after at count prob"
+	onceKeys    = messageKeys + " on"
+	deviceKeys  = onceKeys + " for"
+	requestKeys = messageKeys + " for"
 	packetKeys  = requestKeys + " psn try"
 )
 
@@ -50,14 +52,14 @@ var actions = [...]struct {
 	level Level
 	keys  string
 }{
-	Reset:            {"reset", LevelDevice, "silent " + requestKeys},
-	Remove:           {"remove", LevelDevice, requestKeys},
-	PortDown:         {"port-down", LevelDevice, "settle " + requestKeys},
+	Reset:            {"reset", LevelDevice, "silent " + deviceKeys},
+	Remove:           {"remove", LevelDevice, deviceKeys},
+	PortDown:         {"port-down", LevelDevice, "settle " + deviceKeys},
 	GIDMove:          {"gid-move", LevelDevice, onceKeys},
-	DoorbellOverflow: {"doorbell-overflow", LevelDevice, "recover " + requestKeys},
+	DoorbellOverflow: {"doorbell-overflow", LevelDevice, "recover " + deviceKeys},
 	Event:            {"event", LevelDevice, "type " + onceKeys},
 	QPFatal:          {"qp-fatal", LevelDevice, onceKeys},
-	VerbError:        {"verb-error", LevelVerb, "verb errno dev pid qp qpn after at count prob for"},
+	VerbError:        {"verb-error", LevelVerb, "verb errno dev pid comm qp qpn after at count prob for"},
 	WCError:          {"wc-error", LevelRequest, "status vendor " + requestKeys},
 	Stall:            {"stall", LevelRequest, requestKeys},
 	RNR:              {"rnr", LevelRequest, qpKeys + " after at count prob for"},

@@ -11,16 +11,18 @@ import (
 // Subject describes an event, or an object that a device action may apply to.
 // What does not apply is left zero.
 type Subject struct {
-	Device string
-	Port   uint8
-	PID    int
-	Peer   netip.Addr
-	QP     int // by order of creation among all devices, from 1
-	QPN    verbs.QPN
-	Op     Op
-	PSN    int // counted from the first PSN of the requester
-	Try    int // which transmission, from 1; 0 is taken as 1
-	Verb   Verb
+	Device  string
+	Port    uint8
+	PID     int
+	Command string
+	Peer    netip.Addr
+	QP      int // by order of creation among all devices, from 1
+	QPN     verbs.QPN
+	Op      Op
+	Length  Optional[uint64] // of the request
+	PSN     int              // counted from the first PSN of the requester
+	Try     int              // which transmission, from 1; 0 is taken as 1
+	Verb    Verb
 }
 
 // Active is a rule in a Set.
@@ -29,6 +31,7 @@ type Active struct {
 	ID      ID
 	Matched uint64 // events that met the selectors
 	Fired   uint64
+	LastPID int // of the last event that it fired on
 
 	seed    uint64
 	from    time.Duration           // nothing happens before this
@@ -52,17 +55,20 @@ func newActive(r Rule, id ID, seed uint64, now time.Duration) *Active {
 }
 
 // Selects reports whether s is on the rule's device, port, process, peer and QP.
+// A command that sets off a device action need not be about a device, or a port.
 func (r *Rule) Selects(s *Subject) bool {
 	return (r.QP == 0 || r.QP == s.QP) &&
 		(r.QPN == 0 || r.QPN == s.QPN) &&
-		(r.Port == 0 || r.Port == s.Port) &&
+		(r.Port == 0 || r.Port == s.Port || s.Port == 0 && r.OnVerb()) &&
 		(r.PID == 0 || r.PID == s.PID) &&
-		(r.Device == "" || r.Device == s.Device) &&
-		(!r.Peer.IsValid() || r.Peer == s.Peer)
+		r.Command.SelectsCommand(s.Command) &&
+		(r.Device.Selects(s.Device) || s.Device == "" && r.OnVerb()) &&
+		(!r.Peer.IsValid() || r.Peer.Contains(s.Peer))
 }
 
 func (r *Rule) matches(s *Subject) bool {
 	return r.Selects(s) && r.Verb == s.Verb && r.matchesOp(s.Op) &&
+		(!r.Length.Set || s.Length.Set && r.Length.Value.has(s.Length.Value)) &&
 		(!r.PSN.Set || r.PSN.Value == s.PSN) &&
 		(r.Try == 0 || r.Try == max(s.Try, 1))
 }
@@ -71,7 +77,7 @@ func (r *Rule) matchesOp(op Op) bool {
 	switch {
 	case r.Op != 0:
 		return r.Op&op != 0
-	case r.Action == VerbError:
+	case r.Verb != 0:
 		return true
 	case r.Action == RNR:
 		return op == OpRecv
@@ -132,6 +138,7 @@ func (a *Active) observe(now time.Duration, s *Subject) bool {
 		return false
 	}
 	a.Fired++
+	a.LastPID = s.PID
 	if a.Action.Level() == LevelDevice {
 		a.started, a.passed = false, 0 // the next one comes as many requests later
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,7 +40,7 @@ var keys = []key{
 	}, {
 		name: "verb", example: "create_qp",
 		parse:  func(r *Rule, v string) (err error) { r.Verb, err = ParseVerb(v); return },
-		format: func(r *Rule) string { return when(r.Verb != 0, r.Verb) },
+		format: func(r *Rule) string { return when(r.Verb != 0 && r.Action == VerbError, r.Verb) },
 	}, {
 		name: "errno", example: "ENOMEM",
 		parse:  func(r *Rule, v string) (err error) { r.Errno, err = parseErrno(v); return },
@@ -52,17 +51,14 @@ var keys = []key{
 		format: func(r *Rule) string { return when(r.Status != 0, strings.ToLower(r.Status.String())) },
 	},
 	numberKey("vendor", math.MaxUint32, "%#x", func(r *Rule) *uint32 { return &r.Vendor }),
-	{
-		name: "dev", example: "rxe0",
-		parse:  func(r *Rule, v string) error { r.Device = v; return nil },
-		format: func(r *Rule) string { return r.Device },
-	},
+	namesKey("dev", "rxe0", func(r *Rule) *Names { return &r.Device }),
 	numberKey("port", math.MaxUint8, "%d", func(r *Rule) *uint8 { return &r.Port }),
 	numberKey("pid", math.MaxInt32, "%d", func(r *Rule) *int { return &r.PID }),
+	namesKey("comm", "server", func(r *Rule) *Names { return &r.Command }),
 	{
 		name: "peer", example: "127.0.0.2",
 		parse:  func(r *Rule, v string) (err error) { r.Peer, err = parsePeer(v); return },
-		format: func(r *Rule) string { return when(r.Peer.IsValid(), r.Peer) },
+		format: func(r *Rule) string { return formatPeer(r.Peer) },
 	},
 	numberKey("qp", math.MaxInt32, "%d", func(r *Rule) *int { return &r.QP }),
 	numberKey("qpn", uint64(verbs.MulticastQPN), "%d", func(r *Rule) *verbs.QPN { return &r.QPN }),
@@ -70,6 +66,18 @@ var keys = []key{
 		name: "op", example: "write",
 		parse:  func(r *Rule, v string) (err error) { r.Op, err = parseOp(v, r.Action.ops()); return },
 		format: func(r *Rule) string { return r.Op.String() },
+	}, {
+		name: "len", example: "4K..1M",
+		parse: func(r *Rule, v string) (err error) {
+			r.Length.Set = true
+			r.Length.Value, err = parseSizes(v)
+			return err
+		},
+		format: func(r *Rule) string { return when(r.Length.Set, r.Length.Value) },
+	}, {
+		name: "on", example: "reg_mr",
+		parse:  func(r *Rule, v string) (err error) { r.Verb, err = ParseVerb(v); return },
+		format: func(r *Rule) string { return when(r.OnVerb(), r.Verb) },
 	},
 	offsetKey("psn", 1<<24-1, func(r *Rule) *Optional[int] { return &r.PSN }),
 	numberKey("try", math.MaxInt32, "%d", func(r *Rule) *int { return &r.Try }),
@@ -235,14 +243,6 @@ func parseProbability(word string) (float64, error) {
 		return 0, fmt.Errorf("%q is not a probability above 0 and up to 1, such as 0.01 or 1%%", word)
 	}
 	return p, nil
-}
-
-func parsePeer(word string) (netip.Addr, error) {
-	a, err := netip.ParseAddr(word)
-	if err != nil {
-		return a, fmt.Errorf("%q is not an IP address", word)
-	}
-	return a.WithZone("").Unmap(), nil
 }
 
 // parseEnum finds a value from first to last by its name or its number.

@@ -30,20 +30,22 @@ type Rule struct {
 	Settle    time.Duration // PortDown: lose packets for this long after the port is back
 	By        time.Duration // Delay
 	Event     verbs.Event   // Event
-	Verb      Verb          // VerbError
+	Verb      Verb          // VerbError; or the event of a device action
 	Errno     syscall.Errno // VerbError
 	Status    verbs.Status  // WCError
 	Vendor    uint32        // WCError: the raw vendor code
 
-	Device string
-	Port   uint8
-	PID    int
-	Peer   netip.Addr
-	QP     int // by order of creation, from 1
-	QPN    verbs.QPN
-	Op     Op
-	PSN    Optional[int] // counted from the first PSN
-	Try    int           // from 1
+	Device  Names
+	Port    uint8
+	PID     int
+	Command Names
+	Peer    netip.Prefix
+	QP      int // by order of creation, from 1
+	QPN     verbs.QPN
+	Op      Op
+	Length  Optional[Sizes]
+	PSN     Optional[int] // counted from the first PSN
+	Try     int           // from 1
 
 	After Optional[uint64]
 	At    Optional[time.Duration] // from when the rule is added
@@ -134,8 +136,14 @@ func (r *Rule) check() error {
 	switch {
 	case r.Timed() && r.Count > 1 && r.At.Value == 0:
 		return errors.New("count needs after=, at= or prob= to say when to act again")
-	case r.Action.Level() == LevelPacket && r.Op != 0 && r.Op&^OpCM == 0 && (r.PSN.Set || r.QP != 0 || r.QPN != 0):
-		return errors.New("connection management packets belong to no QP; leave out qp, qpn and psn")
+	case r.Action.Level() == LevelPacket && r.Op != 0 && r.Op&^OpCM == 0 && (r.PSN.Set || r.QP != 0 || r.QPN != 0 || r.Command != ""):
+		return errors.New("connection management packets belong to no QP; leave out comm, qp, qpn and psn")
+	case r.Length.Set && r.Op&^OpRequest != 0:
+		return errors.New("len selects requests, as only their sender knows their size; leave out len, or the other kinds in op")
+	case r.OnVerb() && (r.Op != 0 || r.Length.Set):
+		return errors.New("on makes a command the event, and op and len select work requests; choose one")
+	case strings.Contains(string(r.Command), "/"):
+		return errors.New("comm is a program's name without its directory, as ps -e shows it")
 	}
 	return nil
 }
@@ -147,11 +155,16 @@ func (r *Rule) Timed() bool {
 		return false
 	}
 	// An action on a whole device can only meet a QP's selectors in a request.
-	namesQP := r.PID != 0 || r.Peer.IsValid() || r.QP != 0 || r.QPN != 0
+	namesQP := r.PID != 0 || r.Command != "" || r.Peer.IsValid() || r.QP != 0 || r.QPN != 0
 	return !namesQP || r.Action == QPFatal || r.Action == Event
 }
 
-func (r *Rule) counted() bool { return r.After.Set || r.Prob != 0 || r.Op != 0 }
+func (r *Rule) counted() bool {
+	return r.After.Set || r.Prob != 0 || r.Op != 0 || r.Length.Set || r.OnVerb()
+}
+
+// OnVerb reports whether r is a device action that a command sets off.
+func (r *Rule) OnVerb() bool { return r.Verb != 0 && r.Action.Level() == LevelDevice }
 
 // String returns the text that Parse turns back into r.
 func (r Rule) String() string {

@@ -9,7 +9,7 @@
 //	}
 //
 // The events are:
-//   - LevelVerb: a command, before it is carried out.
+//   - LevelDevice, then LevelVerb: a command, before it is carried out.
 //   - LevelDevice, then LevelRequest: a send work request, when it is taken
 //     from its queue. One that a rule has stalled is not reported again. It
 //     waits until Active.Until or, without one, until the rule is removed.
@@ -122,6 +122,11 @@ func (s *Set) Rules() []*Active { return slices.Clone(s.all) }
 
 // Armed reports whether Match can return anything at this level.
 func (s *Set) Armed(level Level) bool { return len(s.live[level]) != 0 }
+
+// SizesPackets reports whether a rule asks for the size of a packet's message.
+func (s *Set) SizesPackets() bool {
+	return slices.ContainsFunc(s.live[LevelPacket], func(a *Active) bool { return a.Length.Set })
+}
 
 // Match reports an event to each rule of the level, and returns those that fire.
 func (s *Set) Match(level Level, now time.Duration, subject *Subject) []*Active {

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -60,6 +61,38 @@ func TestTriggers(t *testing.T) {
 		}
 		if !slices.Equal(got, want) || a.Fired != uint64(len(want)) {
 			t.Errorf("%s fires %d times, on %v; want %v", text, a.Fired, got, want)
+		}
+	}
+}
+
+func TestSelectors(t *testing.T) {
+	send := Subject{
+		Device: "b", Port: 1, Command: "ibv_srq_pingpon", Peer: netip.MustParseAddr("10.1.2.3"),
+		Op: OpSend, Length: Optional[uint64]{4096, true},
+	}
+	listen := Subject{Command: "g++", Verb: VerbListen}
+	for text, want := range map[string][2]bool{
+		"reset,dev=a+b,after=0":           {true, false},
+		"reset,dev=a+bb,after=0":          {false, false},
+		"reset,comm=x+ibv_srq_pingpong":   {true, false},
+		"reset,comm=ibv_srq":              {false, false},
+		"reset,peer=10.1.0.0/16":          {true, false},
+		"reset,peer=10.2.0.0/16":          {false, false},
+		"reset,len=4K..":                  {true, false},
+		"reset,len=..4K":                  {true, false},
+		"reset,len=..4095":                {false, false},
+		"reset,on=listen,dev=a,port=2":    {false, true},
+		"reset,on=listen,comm=g++":        {false, true},
+		"reset,on=listen,comm=g":          {false, false},
+		"reset,on=accept":                 {false, false},
+		"verb-error,verb=listen,dev=a":    {false, false},
+		"verb-error,verb=listen,comm=g++": {false, true},
+	} {
+		for i, subject := range []Subject{send, listen} {
+			s, a := setOf(t, 1, text)
+			if got := s.Match(a.Action.Level(), 0, &subject) != nil; got != want[i] {
+				t.Errorf("%s fires on %+v: %v", text, subject, got)
+			}
 		}
 	}
 }

@@ -14,19 +14,38 @@ const maxEffects = 1024
 
 // actOnSelected carries out a device action whose time has come, once on each
 // thing that it selects, and reports whether there was any.
-func (in *Injector) actOnSelected(a *fault.Active) (acted bool) {
+func (in *Injector) actOnSelected(a *fault.Active) bool {
+	byQP := a.QP != 0 || a.QPN != 0 || a.PID != 0 || a.Command != "" || a.Peer.IsValid()
+	return in.actOnEach(a, byQP, a.Selects, in.actByClock)
+}
+
+// actOnCall carries out a device action that a command has set off: on its QP,
+// its device, or else all that the rule names. One on QPs keeps to the caller's.
+func (in *Injector) actOnCall(a *fault.Active, c nic.Call) {
+	if c.QP != nil {
+		in.act(a, c.QP.Port(), c.QP)
+		return
+	}
+	in.actOnEach(a, false, func(s *fault.Subject) bool {
+		return (c.Device == nil || c.Device.Name() == s.Device) && a.Device.Selects(s.Device) &&
+			(a.Port == 0 || a.Port == s.Port) && (s.QP == 0 || s.PID == c.PID)
+	}, in.act)
+}
+
+// actOnEach calls act once for each device, port or QP that is selected,
+// according to the action. With byQP, a device or port is selected by its QPs.
+func (in *Injector) actOnEach(a *fault.Active, byQP bool, selected func(*fault.Subject) bool, act func(*fault.Active, *nic.Port, *nic.QP) bool) (acted bool) {
 	onQPs := actsOnQP(a)
-	byQP := onQPs || a.QP != 0 || a.QPN != 0 || a.PID != 0 || a.Peer.IsValid()
 	for _, d := range in.devices {
 		for _, p := range d.Ports() {
 			qps := []*nic.QP{nil}
-			if byQP {
+			if byQP || onQPs {
 				qps = d.LiveQPs()
 			}
 			hit := false
 			for _, q := range qps {
-				if s := subject(p, q); (q == nil || q.Port() == p) && (onQPs || !hit) && a.Selects(&s) {
-					hit = in.actByClock(a, p, q) || hit
+				if s := subject(p, q); (q == nil || q.Port() == p) && (onQPs || !hit) && selected(&s) {
+					hit = act(a, p, q) || hit
 				}
 			}
 			if acted = acted || hit; hit && !onQPs && !actsOnPort(a) {

@@ -26,6 +26,7 @@ type Injector struct {
 	due     *engine.Timer
 	effects map[fault.ID][]*effect
 	tries   map[int]tries // by the order of the QP
+	sizes   map[int]sizes
 }
 
 // effect is a lasting result of a rule, such as a port that is down.
@@ -45,7 +46,7 @@ type Fired struct {
 
 // New returns an injector with no rules, whose random choices follow from seed.
 func New(f *nic.Fabric, seed uint64) *Injector {
-	in := &Injector{fabric: f, set: fault.NewSet(seed), effects: map[fault.ID][]*effect{}, tries: map[int]tries{}}
+	in := &Injector{fabric: f, set: fault.NewSet(seed), effects: map[fault.ID][]*effect{}, tries: map[int]tries{}, sizes: map[int]sizes{}}
 	in.due = f.NewTimer(in.runDue)
 	return in
 }
@@ -60,9 +61,11 @@ func (in *Injector) Observe(e nic.Event) {
 	case nic.Moved:
 		if e.To == verbs.StateReset {
 			delete(in.tries, e.QP.Order())
+			delete(in.sizes, e.QP.Order())
 		}
 	case nic.Destroyed:
 		delete(in.tries, e.QP.Order())
+		delete(in.sizes, e.QP.Order())
 		in.set.ForgetQP(e.QP.Order())
 	}
 }
@@ -104,10 +107,17 @@ func (in *Injector) InEffect(id fault.ID) bool { return len(in.effects[id]) > 0 
 // checkRule refuses a rule that no device could act on.
 func (in *Injector) checkRule(r *fault.Rule) error {
 	var names []string
-	var refusal error
 	for _, d := range in.devices {
 		names = append(names, d.Name())
-		if r.Device != "" && r.Device != d.Name() {
+	}
+	for _, name := range r.Device.All() {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("there is no device %q; the devices are %s", name, strings.Join(names, ", "))
+		}
+	}
+	var refusal error
+	for _, d := range in.devices {
+		if !r.Device.Selects(d.Name()) {
 			continue
 		}
 		// A status must suit every device, as the rule would write it on any.
@@ -117,9 +127,6 @@ func (in *Injector) checkRule(r *fault.Rule) error {
 		if refusal == nil && r.Action != fault.WCError {
 			return nil
 		}
-	}
-	if r.Device != "" && !slices.Contains(names, r.Device) {
-		return fmt.Errorf("there is no device %q; the devices are %s", r.Device, strings.Join(names, ", "))
 	}
 	return refusal
 }
@@ -196,7 +203,8 @@ func (in *Injector) keep(a *fault.Active, d time.Duration, undo func()) {
 func subject(p *nic.Port, q *nic.QP) fault.Subject {
 	s := fault.Subject{Device: p.Device().Name(), Port: p.Num()}
 	if q != nil {
-		s.PID, s.Peer, s.QP, s.QPN = q.Context().PID(), q.Peer(), q.Order(), q.Num()
+		s.PID, s.Command = q.Context().PID(), q.Context().Command()
+		s.Peer, s.QP, s.QPN = q.Peer(), q.Order(), q.Num()
 	}
 	return s
 }

@@ -71,7 +71,7 @@ func fateOf(fired []*fault.Active) (f fate) {
 func burstSubject(b *network.Burst) fault.Subject {
 	s := fault.Subject{Device: b.Port.Device, Port: b.Port.Num}
 	if f := b.Flow; f != nil {
-		s.PID, s.QP, s.QPN = f.PID, f.Order, f.QPN
+		s.PID, s.Command, s.QP, s.QPN = f.PID, f.Command, f.Order, f.QPN
 	}
 	return s
 }
@@ -165,6 +165,7 @@ func (l *link) describePacket(s *fault.Subject, b *network.Burst, i int) {
 		l.tries[s.QP] = tries{}
 	}
 	s.PSN, s.Try = int(p.PSN.Add(-int(first))), l.tries[s.QP].count(s.Op, p.PSN)
+	s.Length = l.sizeOf(s)
 }
 
 // maxTries is how many packets of a kind a QP's tries remember, which is more than a window.

@@ -9,7 +9,7 @@ import (
 
 // Call implements nic.Faults.
 func (in *Injector) Call(c nic.Call) error {
-	if !in.set.Armed(fault.LevelVerb) {
+	if !in.set.Armed(fault.LevelVerb) && !in.set.Armed(fault.LevelDevice) {
 		return nil
 	}
 	var s fault.Subject
@@ -18,7 +18,10 @@ func (in *Injector) Call(c nic.Call) error {
 	} else if c.Device != nil {
 		s.Device = c.Device.Name()
 	}
-	s.Verb, s.PID = c.Verb, c.PID
+	s.Verb, s.PID, s.Command = c.Verb, c.PID, c.Command
+	for _, a := range in.match(fault.LevelDevice, &s) {
+		in.actOnCall(a, c)
+	}
 	if fired := in.match(fault.LevelVerb, &s); len(fired) > 0 {
 		return &verbs.Error{Errno: fired[0].Errno, Reason: failure(fired[0]).Reason}
 	}
@@ -27,10 +30,12 @@ func (in *Injector) Call(c nic.Call) error {
 
 // Send implements nic.Faults.
 func (in *Injector) Send(q *nic.QP, wr *verbs.SendWR) qp.Verdict {
+	in.noteSize(q, wr)
 	if !in.set.Armed(fault.LevelDevice) && !in.set.Armed(fault.LevelRequest) {
 		return qp.Verdict{}
 	}
 	s := subject(q.Port(), q)
+	s.Length = fault.Optional[uint64]{Value: lengthOf(wr), Set: true}
 	if s.Op = fault.OpOf(wr.Opcode); q.Config().Type == verbs.UD {
 		s.Peer = q.Port().Net().PeerAddr(wr.Dest.Addr.DGID, wr.Dest.Addr.DLID)
 	}

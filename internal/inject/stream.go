@@ -69,6 +69,7 @@ func (q *streamQueue) sendSome(b *network.Burst) {
 	for i := range b.Len() {
 		q.tries++
 		s.Op, s.PSN, s.Try = frameOp(b, i), b.Index+i, q.tries
+		s.Length = q.sizeOf(&s)
 		var fired []*fault.Active
 		passable := q.stream.Passable()
 		if passable {

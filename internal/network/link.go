@@ -31,9 +31,10 @@ type Link interface {
 
 // Flow is what a link can know of the QP that sends.
 type Flow struct {
-	PID   int
-	Order int // among all QPs, from 1
-	QPN   verbs.QPN
+	PID     int
+	Command string
+	Order   int // among all QPs, from 1
+	QPN     verbs.QPN
 	// The PSNs with which its requests started, and those of its peer.
 	FirstPSN, PeerFirstPSN verbs.PSN
 	// Failure is why the QP has stopped. A NAK has no room for that, but a peer

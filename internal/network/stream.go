@@ -131,6 +131,9 @@ func (s *Stream) Write(message []byte) {
 	}
 }
 
+// Frames returns how many frames the stream has been given.
+func (s *Stream) Frames() int { return s.frames }
+
 // Send puts the frames of a QP's turn on the link. The batch is left with other buffers.
 func (s *Stream) Send(batch *qp.Batch) {
 	if len(batch.Frames) > 0 {

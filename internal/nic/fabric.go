@@ -44,10 +44,11 @@ type Faults interface {
 
 // Call is a uverbs or rdma_cm command, and who makes it.
 type Call struct {
-	Verb   fault.Verb
-	PID    int
-	Device *Device // nil for an rdma_cm id that has none yet
-	QP     *QP     // nil unless the command is about one
+	Verb    fault.Verb
+	PID     int
+	Command string
+	Device  *Device // nil for an rdma_cm id that has none yet
+	QP      *QP     // nil unless the command is about one
 }
 
 // Origin returns whom the call concerns.
@@ -80,11 +81,11 @@ func (f *Fabric) VerbCounts() [fault.NumVerbs]uint64 { return f.calls }
 
 // Admit is Fabric.Admit for a command on the context. After a reset it gives
 // EIO, except for what a program needs to drain its queues and clean up.
-func (c *Context) Admit(v fault.Verb, pid int, q *QP) error {
-	if err := c.dev.fabric.Admit(Call{Verb: v, PID: pid, Device: c.dev, QP: q}); err != nil {
+func (c *Context) Admit(call Call) error {
+	if err := c.dev.fabric.Admit(call); err != nil {
 		return err
 	}
-	switch v {
+	switch call.Verb {
 	case fault.VerbReqNotifyCQ, fault.VerbQueryQP, fault.VerbModifyQP, fault.VerbDetachMcast,
 		fault.VerbDestroyQP, fault.VerbDestroySRQ, fault.VerbDestroyCQ, fault.VerbDestroyAH,
 		fault.VerbDeallocMW, fault.VerbDeregMR, fault.VerbDeallocPD:

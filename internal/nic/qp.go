@@ -133,7 +133,7 @@ func (q *QP) build(sq SendRing, rq RecvRing) {
 	q.timer = f.NewTimer(q.expire)
 	q.sender, q.answerer = f.NewTask(engine.Request, q.turn), f.NewTask(engine.Answer, q.answer)
 	f.qpOrder++
-	q.flow = network.Flow{PID: q.ctx.cfg.PID, Order: f.qpOrder, QPN: q.num}
+	q.flow = network.Flow{PID: q.ctx.cfg.PID, Command: q.ctx.cfg.Command, Order: f.qpOrder, QPN: q.num}
 	f.step(Created{Origin: q.origin()})
 	q.pd.users++
 	q.ctx.qps[q], cfg.SendCQ.users[q], cfg.RecvCQ.users[q] = struct{}{}, struct{}{}, struct{}{}

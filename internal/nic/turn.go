@@ -113,6 +113,27 @@ func (q *QP) Hold() (release func()) {
 	}
 }
 
+// NextPacket returns, to Faults.Send, the number of the request's first packet:
+// from the first PSN on RoCE, and among the stream's FPDUs on iWARP.
+func (q *QP) NextPacket() int {
+	batch := q.fabric().batch
+	if q.conn != nil {
+		return q.conn.stream.Frames() + len(batch.Frames)
+	}
+	attr := q.Query()
+	next := attr.SQPSN // before this turn
+	if n := len(batch.Packets); n > 0 && !batch.Packets[n-1].Opcode.Op().IsResponse() {
+		last, packets := &batch.Packets[n-1], 1
+		if mtu := attr.PathMTU.Bytes(); last.Opcode.Op() == rocev2.ReadRequest {
+			packets = max(1, (int(last.DMALen)+mtu-1)/mtu)
+		}
+		if end := last.PSN.Add(packets); end.Sub(next) > 0 {
+			next = end
+		}
+	}
+	return int(next.Add(-int(q.flow.FirstPSN)))
+}
+
 // qpHost is a QP as its protocol code sees it.
 type qpHost struct{ *QP }
 

@@ -37,15 +37,13 @@ type world struct {
 	log       []string
 }
 
-func newWorld(t reporter, seed uint64) *world { return newTracedWorld(t, seed, nil) }
-
 func newTracedWorld(t reporter, seed uint64, out *trace.Writer) *world {
+	return newWorld(t, seed, observe.Trace(out))
+}
+
+func newWorld(t reporter, seed uint64, taps ...rack.Tap) *world {
 	w := &world{t: t, seed: seed, rand: rand.New(rand.NewPCG(seed, 0))}
 	w.transport = pick(w, verbs.RoCE, verbs.RoCE, verbs.IWARP)
-	var taps []rack.Tap
-	if out != nil {
-		taps = append(taps, observe.Trace(out))
-	}
 	w.fabric = rack.NewVirtual(seed, taps...)
 	w.fabric.Observers = append(w.fabric.Observers, &observe.Reasons{Tell: func(p observe.Problem) { w.logf("%v", p) }})
 	w.machine = machine.New(w.fabric.Fabric)

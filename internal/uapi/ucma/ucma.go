@@ -83,7 +83,7 @@ func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
 	}
 	cmd := commands[h.Cmd]
 	c := &call{channel: ch, caller: caller, verb: cmd.verb, in: data[size : size+int(h.In)], room: int(h.Out)}
-	c.subject = nic.Call{Verb: cmd.verb, PID: caller.Process().PID()}
+	c.subject = nic.Call{Verb: cmd.verb, PID: caller.Process().PID(), Command: caller.Process().Name()}
 	if c.room < cmd.room {
 		return 0, verbs.Errorf(unix.ENOSPC, "the answer to %s needs %d bytes, not %d", c.verb, cmd.room, c.room)
 	}

@@ -62,7 +62,7 @@ func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 
 func (c *call) runInside(verb fault.Verb, handler func(*call) error) error {
 	fabric := c.dev.Fabric()
-	subject := nic.Call{Verb: verb, PID: c.private.Process.PID(), Device: c.dev}
+	subject := nic.Call{Verb: verb, PID: c.private.Process.PID(), Command: c.private.Process.Name(), Device: c.dev}
 	if q, ok := c.objects[c.target].(*queuePair); ok {
 		subject.QP = q.QP
 	}
@@ -95,7 +95,7 @@ func (c *call) admit(subject nic.Call) error {
 	case subject.Verb == 0:
 		return nil
 	}
-	return c.ctx.Admit(subject.Verb, subject.PID, subject.QP)
+	return c.ctx.Admit(subject)
 }
 
 var errNoContext = verbs.Errorf(unix.EINVAL, "the descriptor has no context")
