@@ -8,9 +8,16 @@ type Status struct {
 	Devices []Device `json:"devices"`
 	Rules   []Rule   `json:"rules"`
 	Daemon  Process  `json:"daemon"`
+	Nodes   []Node   `json:"nodes,omitempty"`
 
 	// Verbs counts the commands that programs have made, by their names in rules.
 	Verbs map[string]uint64 `json:"verbs"`
+}
+
+// Node is one machine of a cluster.
+type Node struct {
+	Name  string `json:"name"`
+	State string `json:"state"` // running, frozen or killed
 }
 
 // Process is the process that runs the devices.
@@ -21,6 +28,7 @@ type Process struct {
 
 // Device is one NIC.
 type Device struct {
+	Node      string   `json:"node,omitempty"` // its machine, in a cluster
 	Name      string   `json:"name"`
 	Profile   string   `json:"profile"`
 	Transport string   `json:"transport"` // roce or iwarp

@@ -81,6 +81,11 @@ func formatStatus(s *control.Status) string {
 	for _, d := range s.Devices {
 		formatDevice(&b, d)
 	}
+	for _, n := range s.Nodes {
+		if n.State != "running" {
+			fmt.Fprintf(&b, "%s is %s\n", n.Name, n.State)
+		}
+	}
 	if len(s.Rules) == 0 {
 		return b.String() + "no faults\n"
 	}
@@ -104,6 +109,9 @@ func ruleState(r control.Rule) string {
 }
 
 func formatDevice(b *strings.Builder, d control.Device) {
+	if d.Node != "" {
+		b.WriteString(d.Node + "  ")
+	}
 	fmt.Fprintf(b, "%s  %s  %s  %s", d.Name, d.Profile, d.Transport, d.State)
 	if d.Resets != 0 {
 		fmt.Fprintf(b, "  (went down %s)", times(d.Resets))

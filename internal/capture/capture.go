@@ -32,7 +32,8 @@ type Writer struct {
 	frame   []byte
 	segment gopacket.SerializeBuffer
 	streams uint32
-	subnet  int // the index of the InfiniBand interface, once there is one
+	node    string // that sends, which becomes the comment on each packet
+	subnet  int    // the index of the InfiniBand interface, once there is one
 	err     error
 }
 
@@ -129,8 +130,12 @@ func (w *Writer) write(t time.Time, frame []byte) { w.writeOn(0, t, frame) }
 
 func (w *Writer) writeOn(iface int, t time.Time, frame []byte) {
 	w.frame = frame
+	var options pcapgo.NgPacketOptions
+	if w.node != "" {
+		options.Comments = []string{w.node}
+	}
 	if w.err == nil {
-		w.check(w.pcapng.WritePacket(gopacket.CaptureInfo{Timestamp: t, CaptureLength: len(frame), Length: len(frame), InterfaceIndex: iface}, frame))
+		w.check(w.pcapng.WritePacketWithOptions(gopacket.CaptureInfo{Timestamp: t, CaptureLength: len(frame), Length: len(frame), InterfaceIndex: iface}, frame, options))
 	}
 }
 

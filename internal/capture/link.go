@@ -20,6 +20,7 @@ func (w *Writer) Wrap(next network.Link, now func() time.Time) network.Link {
 }
 
 func (l *link) Carry(b *network.Burst) {
+	l.node = b.Port.Node
 	switch {
 	case !b.Leaves():
 	case b.Stream != nil:

@@ -96,7 +96,7 @@ func (id *ID) State() State { return id.state }
 
 // Call describes a command on the id to the fault rules.
 func (id *ID) Call(v fault.Verb) nic.Call {
-	return nic.Call{Verb: v, PID: id.owner.PID, Command: id.owner.Name, Device: id.route.Device, QP: id.qp()}
+	return nic.Call{Node: id.m.host.Name, Verb: v, PID: id.owner.PID, Command: id.owner.Name, Device: id.route.Device, QP: id.qp()}
 }
 
 func (id *ID) qp() *nic.QP {

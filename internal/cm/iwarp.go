@@ -83,7 +83,7 @@ func (id *ID) connectIWARP(p Params) error {
 	r := &id.route
 	to, _ := id.m.host.Destination(r.Port, r.Dst.Addr())
 	// Nothing here may wait for TCP, so a refusal from elsewhere is an event.
-	if r.Device.Model().Handshake.ConnectBlocks && to != nil && to.Refuses(r.Dst) {
+	if r.Device.Model().Handshake.ConnectBlocks && to != nil && !to.SeparatedFrom(r.Port.Net()) && to.Refuses(r.Dst) {
 		return verbs.Errorf(syscall.ECONNREFUSED, "nothing listens on %v", r.Dst)
 	}
 	p.Private = slices.Clone(p.Private)

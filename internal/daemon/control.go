@@ -49,9 +49,8 @@ func (d *Daemon) Listen(path string) (c *Control, err error) {
 // Drain removes every device, and waits until the attached programs have
 // left or ctx is done.
 func (c *Control) Drain(ctx context.Context) {
-	h := c.daemon.Host
-	h.Do(func() {
-		for _, dev := range h.Devices() {
+	c.daemon.rack.Do(func() {
+		for _, dev := range c.daemon.devices() {
 			dev.Reset(reset.Request{Remove: true})
 		}
 	})
@@ -80,7 +79,7 @@ func (c *Control) Handle(request ctlproto.Request) (reply ctlproto.Reply, err er
 	case ctlproto.Inject:
 		reply.IDs, err = c.daemon.Inject(request.Rules...)
 	case ctlproto.Clear:
-		c.daemon.rack.Do(func() { reply.IDs, err = c.daemon.clear(request.IDs) })
+		c.daemon.change(func() { reply.IDs, err = c.daemon.clear(request.IDs) })
 	default:
 		reply.Status, err = json.Marshal(c.daemon.Status())
 	}
@@ -90,7 +89,7 @@ func (c *Control) Handle(request ctlproto.Request) (reply ctlproto.Reply, err er
 // Inject puts all the rules in force, or none of them, and returns their ids.
 func (d *Daemon) Inject(texts ...string) (ids []uint64, err error) {
 	var added []*fault.Active
-	d.rack.Do(func() { added, err = d.rack.Injector.Add(texts...) })
+	d.change(func() { added, err = d.rack.Injector.Add(texts...) })
 	for _, a := range added {
 		ids = append(ids, uint64(a.ID))
 		d.log.Info(fmt.Sprintf("fault %d (%v) is in force", a.ID, a.Rule))

@@ -4,7 +4,9 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"sync"
 
 	"go.uber.org/zap"
@@ -16,6 +18,7 @@ import (
 	"gsiw/internal/host/kernel"
 	"gsiw/internal/netdev"
 	"gsiw/internal/network"
+	"gsiw/internal/nic"
 	"gsiw/internal/observe"
 	"gsiw/internal/rack"
 	"gsiw/internal/spec"
@@ -25,6 +28,11 @@ import (
 // Options configure a Daemon.
 type Options struct {
 	Devices []spec.Device
+	// Nodes, if there are any, take the place of Devices.
+	Nodes []Node
+	// Enforce carries out the faults of nodes on their processes and their IP network.
+	// It is called outside the engine, one call at a time.
+	Enforce func(NodeStates)
 	// Pcap, if not empty, names the file that gets every packet.
 	Pcap string
 	// Trace, if not empty, names the file that gets every step.
@@ -36,9 +44,11 @@ type Options struct {
 	Log  *zap.Logger
 }
 
-// Daemon is a group of devices. It implements uapi.Kernel.
+// Daemon is a group of devices. It implements uapi.Kernel, as its first node.
 type Daemon struct {
 	*kernel.Kernel
+	kernels []*kernel.Kernel
+	cluster *cluster // nil without nodes
 
 	log     *zap.Logger
 	rack    *rack.Rack
@@ -59,18 +69,10 @@ func New(opts Options) (*Daemon, error) {
 	if err := d.start(opts); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
-	d.following.Go(d.followNetwork)
 	return d, nil
 }
 
 func (d *Daemon) start(opts Options) (err error) {
-	if d.watcher, err = netdev.Watch(); err != nil {
-		return err
-	}
-	interfaces, err := netdev.Read()
-	if err != nil {
-		return err
-	}
 	taps, err := d.createRecords(opts)
 	if err != nil {
 		return err
@@ -86,8 +88,44 @@ func (d *Daemon) start(opts Options) (err error) {
 			d.rack.Observers = append(d.rack.Observers, observe.Leaks(func(p observe.Problem) { e.Outside(func() { d.log.Warn(p.String()) }, nil) }))
 		}
 	})
-	d.Kernel, err = kernel.New(host.New(d.rack.Fabric), opts.Devices, interfaces, d.log)
+	if len(opts.Nodes) > 0 {
+		return d.startNodes(opts)
+	}
+	if d.watcher, err = netdev.Watch(); err != nil {
+		return err
+	}
+	interfaces, err := netdev.Read()
+	if err != nil {
+		return err
+	}
+	if d.Kernel, err = kernel.New(host.New(d.rack.Fabric), opts.Devices, interfaces, "", d.log); err == nil {
+		d.kernels = append(d.kernels, d.Kernel)
+		d.following.Go(d.followNetwork)
+	}
 	return err
+}
+
+func (d *Daemon) startNodes(opts Options) error {
+	d.cluster = newCluster(d, opts)
+	d.rack.Injector.Nodes = d.cluster
+	parent := ""
+	for i, n := range opts.Nodes {
+		k, err := kernel.New(&host.Host{Fabric: d.rack.Fabric, Name: n.Name, Place: i}, n.Devices, netdev.Host{Interfaces: n.Interfaces}, parent, d.log)
+		if err != nil {
+			return fmt.Errorf("%s: %w", n.Name, err)
+		}
+		d.kernels = append(d.kernels, k)
+		d.Kernel, parent = d.kernels[0], d.kernels[0].Root()
+	}
+	return nil
+}
+
+// devices returns those of every node. It runs inside the engine.
+func (d *Daemon) devices() (all []*nic.Device) {
+	for _, k := range d.kernels {
+		all = append(all, k.Host.Devices()...)
+	}
+	return all
 }
 
 // createRecords opens the trace and the capture, if they are asked for.
@@ -133,8 +171,11 @@ func (d *Daemon) Close() error {
 		errs = append(errs, d.watcher.Close())
 		d.following.Wait()
 	}
-	if d.Kernel != nil {
-		errs = append(errs, d.Kernel.Close())
+	if d.cluster != nil {
+		d.change(func() { d.cluster.enforce = func(NodeStates) {} }) // the nodes may be gone before a rule's time is up
+	}
+	for _, k := range slices.Backward(d.kernels) {
+		errs = append(errs, k.Close())
 	}
 	if d.rack != nil {
 		d.rack.Close()

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"maps"
 	"net/http"
 	"strconv"
 
@@ -47,6 +48,14 @@ type metricSink chan<- prometheus.Metric
 
 func (out metricSink) device(dev control.Device) {
 	labels := prometheus.Labels{"device": dev.Name}
+	if dev.Node != "" {
+		labels["node"] = dev.Node
+	}
+	with := func(name, value string) prometheus.Labels {
+		more := maps.Clone(labels)
+		more[name] = value
+		return more
+	}
 	out.flag("device_up", "Whether the device is registered.", dev.Up, labels)
 	out.send("qps", "Queue pairs that exist.", prometheus.GaugeValue, float64(len(dev.QPs)), labels)
 	out.counter("resets", "Resets and removals.", dev.Resets, labels)
@@ -54,10 +63,10 @@ func (out metricSink) device(dev control.Device) {
 	out.counter("doorbells_dropped", "Doorbells lost in an overflow.", dev.Doorbells.Dropped, labels)
 	out.counter("doorbells_replayed", "Doorbells rung again by recovery.", dev.Doorbells.Replayed, labels)
 	for result, n := range map[string]uint64{"success": dev.Work.Succeeded, "error": dev.Work.Failed, "flush": dev.Work.Flushed} {
-		out.counter("completions", "Finished work requests, signalled or not.", n, prometheus.Labels{"device": dev.Name, "result": result})
+		out.counter("completions", "Finished work requests, signalled or not.", n, with("result", result))
 	}
 	for _, p := range dev.Ports {
-		labels := prometheus.Labels{"device": dev.Name, "port": strconv.Itoa(p.Number)}
+		labels := with("port", strconv.Itoa(p.Number))
 		out.flag("port_active", "Whether the port is active.", p.Active, labels)
 		for name, n := range p.Counters {
 			out.counter(name, "The port counter of this name in sysfs.", n, labels)

@@ -22,7 +22,10 @@ func (d *Daemon) Status() *control.Status { return engine.Get(d.rack.Engine, d.s
 func (d *Daemon) status() *control.Status {
 	s := &control.Status{Version: 1, Seed: d.rack.Injector.Rules().Seed(), Rules: d.rules(), Verbs: map[string]uint64{}}
 	s.Daemon = control.Process{PID: os.Getpid(), Goroutines: runtime.NumGoroutine()}
-	for _, dev := range d.Host.Devices() {
+	if d.cluster != nil {
+		s.Nodes = d.cluster.status()
+	}
+	for _, dev := range d.devices() {
 		s.Devices = append(s.Devices, deviceStatus(dev))
 	}
 	for verb, calls := range d.rack.VerbCounts() {
@@ -57,7 +60,7 @@ func (d *Daemon) rules() []control.Rule {
 func deviceStatus(dev *nic.Device) control.Device {
 	stats, table := dev.Stats(), dev.Doorbells()
 	s := control.Device{
-		Name: dev.Name(), Profile: dev.Profile(), Transport: dev.Model().Transport.String(),
+		Node: dev.Node(), Name: dev.Name(), Profile: dev.Profile(), Transport: dev.Model().Transport.String(),
 		State: dev.Phase().String(), Up: dev.Up(), Resets: dev.Resets(), QPs: []control.QP{},
 		Work: control.Work{
 			Sends: stats.SendRequests, Receives: stats.Received,

@@ -35,16 +35,21 @@ const (
 	Reorder
 	Corrupt
 	Disconnect
+	Throttle
+	Partition
+	Kill
+	Freeze
 )
 
 // The keys that several actions share.
 const (
-	qpKeys      = "dev port pid comm peer qp qpn"
+	qpKeys      = "node dev port pid comm peer qp qpn"
 	messageKeys = qpKeys + " op len after at count prob"
 	onceKeys    = messageKeys + " on"
 	deviceKeys  = onceKeys + " for"
 	requestKeys = messageKeys + " for"
 	packetKeys  = requestKeys + " psn try"
+	nodeKeys    = " comm op len on after at count prob for"
 )
 
 var actions = [...]struct {
@@ -59,7 +64,7 @@ var actions = [...]struct {
 	DoorbellOverflow: {"doorbell-overflow", LevelDevice, "recover " + deviceKeys},
 	Event:            {"event", LevelDevice, "type " + onceKeys},
 	QPFatal:          {"qp-fatal", LevelDevice, onceKeys},
-	VerbError:        {"verb-error", LevelVerb, "verb errno dev pid comm qp qpn after at count prob for"},
+	VerbError:        {"verb-error", LevelVerb, "verb errno node dev pid comm qp qpn after at count prob for"},
 	WCError:          {"wc-error", LevelRequest, "status vendor " + requestKeys},
 	Stall:            {"stall", LevelRequest, requestKeys},
 	RNR:              {"rnr", LevelRequest, qpKeys + " after at count prob for"},
@@ -70,6 +75,10 @@ var actions = [...]struct {
 	Reorder:          {"reorder", LevelPacket, packetKeys},
 	Corrupt:          {"corrupt", LevelPacket, packetKeys},
 	Disconnect:       {"disconnect", LevelPacket, packetKeys},
+	Throttle:         {"throttle", LevelDevice, "to " + deviceKeys},
+	Partition:        {"partition", LevelDevice, "nodes" + nodeKeys},
+	Kill:             {"kill", LevelDevice, "node" + nodeKeys},
+	Freeze:           {"freeze", LevelDevice, "node" + nodeKeys},
 }
 
 // Actions returns the names of the actions.
@@ -81,6 +90,9 @@ func Actions() (names []string) {
 }
 
 func (a Action) String() string { return actions[a].name }
+
+// OnNodes reports whether the action is done to whole nodes.
+func (a Action) OnNodes() bool { return a == Partition || a == Kill || a == Freeze }
 
 // Level returns the kind of event that the action applies to.
 func (a Action) Level() Level { return actions[a].level }

@@ -11,6 +11,7 @@ import (
 // Subject describes an event, or an object that a device action may apply to.
 // What does not apply is left zero.
 type Subject struct {
+	Node    string
 	Device  string
 	Port    uint8
 	PID     int
@@ -54,14 +55,14 @@ func newActive(r Rule, id ID, seed uint64, now time.Duration) *Active {
 	return a
 }
 
-// Selects reports whether s is on the rule's device, port, process, peer and QP.
+// Selects reports whether s is on the rule's node, device, port, process, peer and QP.
 // A command that sets off a device action need not be about a device, or a port.
 func (r *Rule) Selects(s *Subject) bool {
 	return (r.QP == 0 || r.QP == s.QP) &&
 		(r.QPN == 0 || r.QPN == s.QPN) &&
 		(r.Port == 0 || r.Port == s.Port || s.Port == 0 && r.OnVerb()) &&
 		(r.PID == 0 || r.PID == s.PID) &&
-		r.Command.SelectsCommand(s.Command) &&
+		r.Node.Selects(s.Node) && r.Command.SelectsCommand(s.Command) &&
 		(r.Device.Selects(s.Device) || s.Device == "" && r.OnVerb()) &&
 		(!r.Peer.IsValid() || r.Peer.Contains(s.Peer))
 }
@@ -97,8 +98,10 @@ func (r *Rule) repeatable(s *Subject) bool {
 }
 
 // windowed reports whether for= says how long the rule fires. With a device
-// action it says how long the effect lasts.
-func (r *Rule) windowed() bool { return r.For != 0 && r.Action.Level() != LevelDevice }
+// action, or a stall that comes again, it says how long the effect lasts.
+func (r *Rule) windowed() bool {
+	return r.For != 0 && r.Action.Level() != LevelDevice && (r.Action != Stall || r.Count <= 1 && r.Prob == 0)
+}
 
 // limit returns how often the rule may fire, or 0 for no limit.
 func (r *Rule) limit() uint64 {
@@ -110,7 +113,7 @@ func (r *Rule) limit() uint64 {
 
 // lasting reports whether the rule's effect holds until the rule is removed.
 func (r *Rule) lasting() bool {
-	return r.For == 0 && (r.Action == Stall || r.Action == PortDown || r.Action == Remove)
+	return r.For == 0 && (r.Action == Stall || r.Action == PortDown || r.Action == Remove || r.Action == Throttle || r.Action.OnNodes())
 }
 
 // Until returns when the rule's for= window closes, if it has opened.

@@ -51,6 +51,13 @@ var keys = []key{
 		format: func(r *Rule) string { return when(r.Status != 0, strings.ToLower(r.Status.String())) },
 	},
 	numberKey("vendor", math.MaxUint32, "%#x", func(r *Rule) *uint32 { return &r.Vendor }),
+	{
+		name: "to", example: "1Gbit",
+		parse:  func(r *Rule, v string) (err error) { r.Rate, err = parseRate(v); return },
+		format: func(r *Rule) string { return formatRate(r.Rate) },
+	},
+	namesKey("nodes", "node2+node3", func(r *Rule) *Names { return &r.Targets }),
+	namesKey("node", "node1", func(r *Rule) *Names { return &r.Node }),
 	namesKey("dev", "rxe0", func(r *Rule) *Names { return &r.Device }),
 	numberKey("port", math.MaxUint8, "%d", func(r *Rule) *uint8 { return &r.Port }),
 	numberKey("pid", math.MaxInt32, "%d", func(r *Rule) *int { return &r.PID }),

@@ -34,7 +34,10 @@ type Rule struct {
 	Errno     syscall.Errno // VerbError
 	Status    verbs.Status  // WCError
 	Vendor    uint32        // WCError: the raw vendor code
+	Rate      uint64        // Throttle: bits a second
+	Targets   Names         // Partition, Kill and Freeze: the nodes
 
+	Node    Names
 	Device  Names
 	Port    uint8
 	PID     int
@@ -92,6 +95,8 @@ func parse(text string) (Rule, error) {
 		name := fold(typed)
 		if name == "device" {
 			name = "dev"
+		} else if name == "node" || name == "nodes" {
+			name = action.nodeKey()
 		}
 		if !slices.Contains(allowed, name) {
 			return Rule{}, fmt.Errorf("%s has no key %q; its keys are %s", action, typed, strings.Join(allowed, ", "))
@@ -111,7 +116,7 @@ func parse(text string) (Rule, error) {
 	return r, r.check()
 }
 
-var requiredKeys = map[Action]string{Event: "type", VerbError: "verb", Delay: "by"}
+var requiredKeys = map[Action]string{Event: "type", VerbError: "verb", Delay: "by", Throttle: "to", Partition: "nodes", Kill: "node", Freeze: "node"}
 
 func parseAction(word string) (Action, error) {
 	for a, info := range actions {
@@ -122,7 +127,18 @@ func parseAction(word string) (Action, error) {
 	return 0, choiceError("action", word, Actions())
 }
 
+// nodeKey returns how the action spells its key for nodes. Either way is accepted.
+func (a Action) nodeKey() string {
+	if a == Partition {
+		return "nodes"
+	}
+	return "node"
+}
+
 func (r *Rule) fillDefaults() {
+	if r.Action == Kill || r.Action == Freeze {
+		r.Targets, r.Node = r.Node, "" // the event may come from any node
+	}
 	if r.Action == VerbError && r.Errno == 0 {
 		r.Errno = syscall.EIO
 	}
@@ -169,6 +185,9 @@ func (r *Rule) OnVerb() bool { return r.Verb != 0 && r.Action.Level() == LevelDe
 // String returns the text that Parse turns back into r.
 func (r Rule) String() string {
 	words := []string{r.Action.String()}
+	if r.Action == Kill || r.Action == Freeze {
+		r.Targets, r.Node = "", r.Targets
+	}
 	for _, k := range keys {
 		switch value := k.format(&r); {
 		case value == "":

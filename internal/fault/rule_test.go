@@ -6,6 +6,9 @@ import (
 )
 
 var spellings = map[string]string{
+	"throttle,to=2.5 gbit/s,nodes=a+b":             "throttle,to=2500Mbit,node=a+b",
+	"partition,node=a+b,after=3":                   "partition,nodes=a+b,after=3",
+	"kill,for=1s,nodes=a":                          "kill,node=a,for=1s",
 	"reset":                                        "reset",
 	" Reset , after = 100 , silent ":               "reset,silent,after=100",
 	"reset,silent=false,after=0":                   "reset,after=0",
@@ -43,7 +46,7 @@ func TestRefusalsNameTheWordAndTheChoices(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                            `unknown action ""; choose from reset, remove`,
 		"rest":                        `unknown action "rest"; choose from reset, remove`,
-		"reset,psn=3":                 `reset has no key "psn"; its keys are silent, dev`,
+		"reset,psn=3":                 `reset has no key "psn"; its keys are silent, node, dev`,
 		"reset,after":                 "after needs a value",
 		"reset,after=1,after=2":       "after is given twice",
 		"reset,count=2":               "count needs after=",
@@ -65,6 +68,8 @@ func TestRefusalsNameTheWordAndTheChoices(t *testing.T) {
 		"reset,on=reg_mr,op=send":     "choose one",
 		"reset,comm=./server":         "without its directory",
 		"reset,dev=+":                 "names nothing",
+		"throttle,to=1Gbps":           "such as 100Mbit",
+		"freeze":                      "needs a key such as node=",
 		"delay":                       "needs a key such as by=",
 		"event":                       "needs a key such as type=",
 		"wc-error,status=retry":       `unknown status "retry"; choose from loc_len_err`,

@@ -50,24 +50,41 @@ func (h *Host) Select(addr netip.Addr) (Endpoint, bool) {
 func (h *Host) Has(addr netip.Addr) bool { return len(h.owners(addr)) > 0 || h.isLocal(addr) }
 
 func (h *Host) isLocal(addr netip.Addr) bool {
+	if h.Switch.Has(addr) && len(h.owners(addr)) == 0 {
+		return false // another node's, even if the two share a loopback interface
+	}
 	return addr.IsLoopback() || addr.IsUnspecified() || h.HasAddr != nil && h.HasAddr(addr)
 }
 
 // Source returns the endpoint from which to reach dst, when the program has
 // chosen none. It fails if dst is elsewhere and no device leads there.
-func (h *Host) Source(dst netip.Addr) (Endpoint, bool) {
+func (h *Host) Source(dst netip.Addr) (best Endpoint, ok bool) {
 	dst = network.Plain(dst)
 	if len(h.owners(dst)) == 0 && !isLocalhost(dst) {
 		for _, d := range h.devices {
 			for _, p := range d.Ports() {
 				src := p.MainAddr(dst.Is4())
 				if d.Up() && src.IsValid() && (src == network.Plain(p.Listen()) || p.Net().Neighbour(verbs.GIDOf(dst)) != nil) {
-					return Endpoint{p, src}, true
+					if !ok || commonBits(src, dst) > commonBits(best.Addr, dst) {
+						best, ok = Endpoint{p, src}, true
+					}
 				}
 			}
 		}
 	}
+	if ok {
+		return best, true
+	}
 	return h.Select(dst)
+}
+
+// commonBits returns the length of the prefix that two addresses share. The
+// longest is that of the port on the destination's subnet.
+func commonBits(a, b netip.Addr) (n int) {
+	for n < a.BitLen() && netip.PrefixFrom(a, n+1).Contains(b) {
+		n++
+	}
+	return n
 }
 
 // Destination returns the port on the switch that from reaches at addr, and the

@@ -16,6 +16,9 @@ import (
 // Host is a machine on a fabric.
 type Host struct {
 	*nic.Fabric
+	// Name and Place are as Node and Place in nic.Config.
+	Name  string
+	Place int
 	// HasAddr, if not nil, reports whether one of the machine's interfaces has an address.
 	HasAddr func(netip.Addr) bool
 
@@ -31,6 +34,7 @@ func (h *Host) AddDevice(cfg nic.Config) (*nic.Device, error) {
 	if slices.ContainsFunc(h.devices, func(d *nic.Device) bool { return d.Name() == cfg.Name }) {
 		return nil, fmt.Errorf("two devices are named %s", cfg.Name)
 	}
+	cfg.Node, cfg.Place = h.Name, h.Place
 	cfg.Changed = func(d *nic.Device, c nic.Change) {
 		for _, fn := range h.watchers {
 			fn(d, c)

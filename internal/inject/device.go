@@ -27,7 +27,7 @@ func (in *Injector) actOnCall(a *fault.Active, c nic.Call) {
 		return
 	}
 	in.actOnEach(a, false, func(s *fault.Subject) bool {
-		return (c.Device == nil || c.Device.Name() == s.Device) && a.Device.Selects(s.Device) &&
+		return (c.Device == nil || c.Device.Name() == s.Device) && c.Origin().Node() == s.Node && a.Device.Selects(s.Device) &&
 			(a.Port == 0 || a.Port == s.Port) && (s.QP == 0 || s.PID == c.PID)
 	}, in.act)
 }
@@ -35,6 +35,9 @@ func (in *Injector) actOnCall(a *fault.Active, c nic.Call) {
 // actOnEach calls act once for each device, port or QP that is selected,
 // according to the action. With byQP, a device or port is selected by its QPs.
 func (in *Injector) actOnEach(a *fault.Active, byQP bool, selected func(*fault.Subject) bool, act func(*fault.Active, *nic.Port, *nic.QP) bool) (acted bool) {
+	if a.Action.OnNodes() {
+		return act(a, nil, nil)
+	}
 	onQPs := actsOnQP(a)
 	for _, d := range in.devices {
 		for _, p := range d.Ports() {
@@ -61,7 +64,7 @@ func actsOnQP(a *fault.Active) bool {
 }
 
 func actsOnPort(a *fault.Active) bool {
-	return a.Action == fault.PortDown || a.Action == fault.GIDMove || a.Action == fault.Event && isPortEvent(a.Event)
+	return a.Action == fault.PortDown || a.Action == fault.Throttle || a.Action == fault.GIDMove || a.Action == fault.Event && isPortEvent(a.Event)
 }
 
 func isPortEvent(e verbs.Event) bool {
@@ -72,8 +75,10 @@ func isPortEvent(e verbs.Event) bool {
 func (in *Injector) actByClock(a *fault.Active, p *nic.Port, q *nic.QP) bool {
 	in.fabric.Emit(nic.Calling{})
 	acted := in.act(a, p, q)
-	if acted {
+	if acted && p != nil {
 		in.fabric.Emit(Fired{Rule: a, Subject: subject(p, q), ByClock: true})
+	} else if acted {
+		in.fabric.Emit(Fired{Rule: a, Subject: fault.Subject{Node: a.Targets.All()[0]}, ByClock: true})
 	}
 	return acted
 }
@@ -84,8 +89,14 @@ func (in *Injector) act(a *fault.Active, p *nic.Port, q *nic.QP) bool {
 	if len(in.effects[a.ID]) >= maxEffects {
 		return false
 	}
+	if a.Action.OnNodes() {
+		in.keep(a, a.For, in.Nodes.Break(a.Action, a.Targets.All()))
+		return true
+	}
 	d := p.Device()
 	switch a.Action {
+	case fault.Throttle:
+		in.keep(a, a.For, p.Net().Throttle(a.Rate))
 	case fault.Reset, fault.Remove:
 		d.Reset(reset.Request{Remove: a.Action == fault.Remove, Silent: a.Silent, For: a.For})
 		if a.For != 0 || a.Action == fault.Remove {

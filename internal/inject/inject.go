@@ -20,6 +20,8 @@ import (
 // Injector is the rules of a fabric. It is that one's nic.Faults, and must be
 // among its observers.
 type Injector struct {
+	Nodes Nodes // nil without a cluster
+
 	fabric  *nic.Fabric
 	devices []*nic.Device
 	set     *fault.Set
@@ -106,9 +108,15 @@ func (in *Injector) InEffect(id fault.ID) bool { return len(in.effects[id]) > 0 
 
 // checkRule refuses a rule that no device could act on.
 func (in *Injector) checkRule(r *fault.Rule) error {
+	if err := in.checkNodes(r); err != nil {
+		return err
+	}
+	devices := slices.DeleteFunc(slices.Clone(in.devices), func(d *nic.Device) bool { return !r.Node.Selects(d.Node()) })
 	var names []string
-	for _, d := range in.devices {
-		names = append(names, d.Name())
+	for _, d := range devices {
+		if !slices.Contains(names, d.Name()) {
+			names = append(names, d.Name())
+		}
 	}
 	for _, name := range r.Device.All() {
 		if !slices.Contains(names, name) {
@@ -116,7 +124,7 @@ func (in *Injector) checkRule(r *fault.Rule) error {
 		}
 	}
 	var refusal error
-	for _, d := range in.devices {
+	for _, d := range devices {
 		if !r.Device.Selects(d.Name()) {
 			continue
 		}
@@ -201,7 +209,7 @@ func (in *Injector) keep(a *fault.Active, d time.Duration, undo func()) {
 
 // subject describes a port, and a QP on it unless that is nil, to the rules.
 func subject(p *nic.Port, q *nic.QP) fault.Subject {
-	s := fault.Subject{Device: p.Device().Name(), Port: p.Num()}
+	s := fault.Subject{Node: p.Device().Node(), Device: p.Device().Name(), Port: p.Num()}
 	if q != nil {
 		s.PID, s.Command = q.Context().PID(), q.Context().Command()
 		s.Peer, s.QP, s.QPN = q.Peer(), q.Order(), q.Num()

@@ -69,7 +69,7 @@ func fateOf(fired []*fault.Active) (f fate) {
 }
 
 func burstSubject(b *network.Burst) fault.Subject {
-	s := fault.Subject{Device: b.Port.Device, Port: b.Port.Num}
+	s := fault.Subject{Node: b.Port.Node, Device: b.Port.Device, Port: b.Port.Num}
 	if f := b.Flow; f != nil {
 		s.PID, s.Command, s.QP, s.QPN = f.PID, f.Command, f.Order, f.QPN
 	}

@@ -18,7 +18,7 @@ func (in *Injector) Call(c nic.Call) error {
 	} else if c.Device != nil {
 		s.Device = c.Device.Name()
 	}
-	s.Verb, s.PID, s.Command = c.Verb, c.PID, c.Command
+	s.Node, s.Verb, s.PID, s.Command = c.Origin().Node(), c.Verb, c.PID, c.Command
 	for _, a := range in.match(fault.LevelDevice, &s) {
 		in.actOnCall(a, c)
 	}

@@ -29,7 +29,7 @@ func (l *link) carryStream(b *network.Burst) {
 		q.timer.Stop()
 		delete(l.streams, b.Stream)
 		l.next.Carry(b)
-	case b.Signal != 0 && (b.Signal != network.FIN || q == nil):
+	case b.Signal != 0 && (b.Signal != network.FIN || q == nil && !b.Stream.Separated()):
 		l.next.Carry(b)
 	case q != nil:
 		q.bursts.Push(b)
@@ -54,11 +54,20 @@ func (q *streamQueue) pump() {
 		switch {
 		case q.bursts.Len() == 0:
 			delete(q.streams, q.stream)
+		case (*q.bursts.Front()).Signal != 0 && q.stream.Separated():
+			q.tries++
+			q.retransmit()
 		case (*q.bursts.Front()).Signal != 0:
 			q.next.Carry(q.bursts.Pop())
 		default:
 			q.sendSome(*q.bursts.Front())
 		}
+	}
+}
+
+func (q *streamQueue) retransmit() {
+	if wait, again := q.stream.Retransmit(q.tries); again {
+		q.timer.Set(wait)
 	}
 }
 
@@ -108,9 +117,7 @@ func (q *streamQueue) strike(b *network.Burst, f fate) bool {
 		return false
 	case f.lost:
 		q.pass(b, 0, 1, network.Dropped)
-		if wait, again := q.stream.Retransmit(q.tries); again {
-			q.timer.Set(wait)
-		}
+		q.retransmit()
 		return false
 	case f.delay > 0:
 		q.pass(b, 0, 1, network.Held)

@@ -82,7 +82,7 @@ func (p *Port) Dial(to *Port, local, remote netip.AddrPort, h Handler) *Stream {
 	s := p.newStream(local, remote, true)
 	s.handler = h
 	switch {
-	case !p.Carries() || to != nil && !to.Carries() || to == nil && !p.Listen.IsValid():
+	case !p.Carries() || to != nil && !to.Carries() || p.SeparatedFrom(to) || to == nil && !p.Listen.IsValid():
 		s.end(syscall.ETIMEDOUT)
 	case to != nil:
 		p.sw.engine.Defer(func() { s.connectTo(to) })

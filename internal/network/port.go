@@ -22,6 +22,7 @@ type Receiver interface {
 // PortConfig describes a port.
 type PortConfig struct {
 	Receiver
+	Node      string // the name of its machine, in a cluster
 	Device    string // the name of its device
 	Num       uint8  // and its number there
 	Transport verbs.Transport
@@ -38,9 +39,10 @@ type Port struct {
 	Counters Counters
 	LID      verbs.LID // 0 except on InfiniBand
 
-	sw    *Switch
-	addrs []netip.Addr
-	mtu   int
+	sw       *Switch
+	addrs    []netip.Addr
+	mtu      int
+	throttle *throttle // nil at full speed
 
 	udp    *udpPort // of a RoCE port that listens
 	groups map[verbs.GID]bool
@@ -140,7 +142,21 @@ func (p *Port) send(b *Burst, bytes int) {
 	p.sw.engine.MarkActive()
 	p.Counters.SentPackets += uint64(b.Len())
 	p.Counters.SentBytes += uint64(bytes)
-	p.Link.Carry(b)
+	p.carry(b)
+}
+
+// carry puts a burst on the link, behind those that a throttle holds.
+func (p *Port) carry(b *Burst) {
+	if p.throttle != nil {
+		p.throttle.add(b)
+	} else {
+		p.Link.Carry(b)
+	}
+}
+
+// SeparatedFrom reports whether a fault keeps the port from another on its switch, which may be nil.
+func (p *Port) SeparatedFrom(other *Port) bool {
+	return p.sw.Separated != nil && other != nil && p.sw.Separated(p, other)
 }
 
 func (p *Port) receive(from *Flow, packets []rocev2.Packet) {

@@ -89,7 +89,12 @@ func (s *Stream) Peer() *Stream { return s.peer }
 func (s *Stream) Flow() *Flow { return s.flow }
 
 // Passable reports whether the ports of both ends, as far as they are here, carry traffic.
-func (s *Stream) Passable() bool { return s.port.Carries() && (s.peer == nil || s.peer.port.Carries()) }
+func (s *Stream) Passable() bool {
+	return s.port.Carries() && (s.peer == nil || s.peer.port.Carries() && !s.Separated())
+}
+
+// Separated reports whether not even a FIN or a reset reaches the other end.
+func (s *Stream) Separated() bool { return s.peer != nil && s.port.SeparatedFrom(s.peer.port) }
 
 // MSS returns the most bytes in one TCP segment.
 func (s *Stream) MSS() int {
@@ -127,7 +132,7 @@ func (s *Stream) Busy() bool { return s.onLink > 0 || s.conn != nil && s.conn.Ba
 func (s *Stream) Write(message []byte) {
 	if s.Open() {
 		s.onLink += len(message)
-		s.port.Link.Carry(&Burst{Port: s.port, Flow: s.flow, Stream: s, Data: slices.Clone(message)})
+		s.port.carry(&Burst{Port: s.port, Flow: s.flow, Stream: s, Data: slices.Clone(message)})
 	}
 }
 
@@ -154,7 +159,7 @@ func (s *Stream) Close() {
 	if s.Open() {
 		s.closing = true
 		s.disconnect(verbs.WRFlushErr, nil)
-		s.signal(FIN, false)
+		s.port.carry(&Burst{Port: s.port, Stream: s, Signal: FIN})
 	}
 }
 
@@ -209,7 +214,7 @@ func (s *Stream) end(err error) {
 // deliver takes one of the stream's bursts from the switch to the other end.
 func (s *Stream) deliver(b *Burst) {
 	switch {
-	case b.Signal == Open || b.Signal == Ended:
+	case b.Signal == Open || b.Signal == Ended || b.Signal == RST && s.Separated():
 	case s.conn != nil:
 		s.deliverTCP(b)
 	case b.Signal == RST && s.peer != nil:
@@ -219,6 +224,8 @@ func (s *Stream) deliver(b *Burst) {
 			s.peer.end(nil)
 		}
 		s.end(nil)
+	case s.peer.ended: // its reset was lost, and it answers with another
+		s.end(syscall.ECONNRESET)
 	default:
 		s.peer.receive(b)
 		s.delivered(b)

@@ -12,6 +12,9 @@ import (
 
 // Switch joins ports. It is the link at the end of every port's own.
 type Switch struct {
+	// Separated, if not nil, reports whether all that passes between two ports is lost.
+	Separated func(a, b *Port) bool
+
 	engine *engine.Engine
 	ports  []*Port
 	byGID  map[verbs.GID][]*Port
@@ -100,13 +103,15 @@ func (s *Switch) route(b *Burst) {
 		packets = packets[len(run):]
 		way := run[0].Route
 		switch to := from.next(&way); {
+		case from.SeparatedFrom(to):
+			from.Counters.Lost += uint64(len(run))
 		case to != nil && b.Corrupt:
 			to.Counters.Malformed++
 		case to != nil:
 			to.receive(b.Flow, run)
 		case from.toGroup(&way):
 			for _, member := range s.ports {
-				if member.groups[way.Dst] && member.Transport == from.Transport && !b.Corrupt {
+				if member.groups[way.Dst] && member.Transport == from.Transport && !b.Corrupt && !from.SeparatedFrom(member) {
 					member.receive(b.Flow, run)
 				}
 			}

@@ -74,7 +74,7 @@ func (c *Context) Close() {
 	destroyAll(c.pds)
 	c.dev.contexts = slices.DeleteFunc(c.dev.contexts, func(other *Context) bool { return other == c })
 	if d := c.dev; len(d.contexts) == 0 {
-		d.registry = newRegistry(c.limits(), d.registry) // tables never shrink
+		d.registry = d.newRegistry() // tables never shrink
 	}
 }
 

@@ -15,6 +15,9 @@ import (
 
 // Config describes a device.
 type Config struct {
+	// Node names the device's machine in a cluster, and Place counts that from 0.
+	Node    string
+	Place   int
 	Name    string
 	Profile string // for display
 	GUID    uint64
@@ -99,6 +102,9 @@ func (d *Device) announce(c Change) {
 
 // Fabric returns the fabric that the device is part of.
 func (d *Device) Fabric() *Fabric { return d.fabric }
+
+// Node returns the name of the device's machine, which is empty without a cluster.
+func (d *Device) Node() string { return d.cfg.Node }
 
 // Name returns the device's name.
 func (d *Device) Name() string { return d.cfg.Name }

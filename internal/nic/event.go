@@ -24,6 +24,15 @@ type Origin struct {
 	Device *Device
 	PID    int
 	QP     *QP
+	node   string // for want of a device
+}
+
+// Node returns the name of the machine, which is empty without a cluster.
+func (o Origin) Node() string {
+	if o.Device != nil {
+		return o.Device.Node()
+	}
+	return o.node
 }
 
 // Concerns implements Event.

@@ -47,12 +47,13 @@ type Call struct {
 	Verb    fault.Verb
 	PID     int
 	Command string
+	Node    string  // needed only without a device
 	Device  *Device // nil for an rdma_cm id that has none yet
 	QP      *QP     // nil unless the command is about one
 }
 
 // Origin returns whom the call concerns.
-func (c Call) Origin() Origin { return Origin{c.Device, c.PID, c.QP} }
+func (c Call) Origin() Origin { return Origin{c.Device, c.PID, c.QP, c.Node} }
 
 // Admit is asked before each command. It counts the call, and returns the error
 // that a fault wants it to fail with.

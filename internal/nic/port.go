@@ -57,7 +57,7 @@ type Port struct {
 func newPort(d *Device, num uint8, cfg PortConfig) (p *Port, err error) {
 	p = &Port{dev: d, link: cfg.clone(), pkeys: pkeyTable(d.cfg.Model.Transport, cfg.PKeys)}
 	p.net, err = d.fabric.Switch.AddPort(network.PortConfig{
-		Receiver: receiver{p}, Device: d.cfg.Name, Num: num, Transport: d.cfg.Model.Transport, Link: d.fabric.Link, Listen: cfg.Listen,
+		Receiver: receiver{p}, Node: d.cfg.Node, Device: d.cfg.Name, Num: num, Transport: d.cfg.Model.Transport, Link: d.fabric.Link, Listen: cfg.Listen,
 		GID: infiniband.GID(cfg.GUID),
 	})
 	if err == nil {

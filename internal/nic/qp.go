@@ -141,7 +141,7 @@ func (q *QP) build(sq SendRing, rq RecvRing) {
 
 func (q *QP) fabric() *Fabric { return q.ctx.dev.fabric }
 
-func (q *QP) origin() Origin { return Origin{q.ctx.dev, q.ctx.cfg.PID, q} }
+func (q *QP) origin() Origin { return Origin{Device: q.ctx.dev, PID: q.ctx.cfg.PID, QP: q} }
 
 // Num returns the QP number.
 func (q *QP) Num() verbs.QPN { return q.num }

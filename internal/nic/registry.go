@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"math/bits"
 	"syscall"
 
 	"gsiw/mr"
@@ -55,7 +56,8 @@ type registry struct {
 	attached uint32
 }
 
-func newRegistry(l *Limits, old *registry) *registry {
+func (d *Device) newRegistry() *registry {
+	l := &d.cfg.Model.Limits
 	r := &registry{
 		pds:    newNumbers[PD]("max_pd", l.MaxPD),
 		mrs:    newNumbers[MR]("max_mr", l.MaxMR),
@@ -67,8 +69,11 @@ func newRegistry(l *Limits, old *registry) *registry {
 		locked: map[int]uint64{},
 		groups: map[verbs.GID][]*QP{},
 	}
-	if old != nil {
+	if old := d.registry; old != nil {
 		r.qps.next = old.qps.next // peers may still be sending to the old numbers
+	} else if l.MaxQP > 0 {
+		// Nodes start far apart, so that a program cannot take its own number for the peer's.
+		r.qps.next = uint32(uint64(bits.Reverse32(uint32(d.cfg.Place))) * uint64(l.MaxQP) >> 32)
 	}
 	return r
 }

@@ -66,6 +66,6 @@ func (d resetSteps) Unregister() {
 func (d resetSteps) Register() {
 	d.index = d.fabric.nextIndex
 	d.fabric.nextIndex++
-	d.registry = newRegistry(&d.cfg.Model.Limits, d.registry)
+	d.registry = d.newRegistry()
 	d.announce(Registered)
 }

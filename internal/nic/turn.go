@@ -24,10 +24,11 @@ func (q *QP) turn() int {
 		return 0
 	case q.iWARP():
 		return q.turnIWARP()
-	case !q.core.Watching() && q.port.net.Congested(q.sender):
+	case !q.core.Watching() && (q.port.net.Congested(q.sender) || q.port.net.Slowed(q.sender)):
 		return 0
 	}
-	if q.core.Transmit(q.fabric().Now(), q.share.Credit()) {
+	paced, slowed := q.share.Credit(), q.port.net.Credit()
+	if q.core.Transmit(q.fabric().Now(), min(paced, slowed)) || slowed < paced && q.core.Starved() {
 		q.sender.Wake()
 	}
 	return q.send()

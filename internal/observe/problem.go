@@ -48,9 +48,9 @@ type Kind struct {
 // Problem is something that went wrong for a program.
 type Problem struct {
 	Kind
-	Device string
-	PID    int
-	QPN    verbs.QPN // 0 if none
+	Node, Device string
+	PID          int
+	QPN          verbs.QPN // 0 if none
 
 	Count  int  // how many it stands for, as the latest of them
 	Varied bool // the numbers in their reasons differed
@@ -58,7 +58,7 @@ type Problem struct {
 
 func problemAt(e nic.Event, k Kind) Problem {
 	o := e.Concerns()
-	p := Problem{Kind: k, PID: o.PID, Count: 1}
+	p := Problem{Kind: k, Node: o.Node(), PID: o.PID, Count: 1}
 	if o.Device != nil {
 		p.Device = o.Device.Name()
 	}
@@ -119,7 +119,7 @@ func (k Kind) Title() string {
 
 // String returns one line, with no character that a terminal would act on.
 func (p Problem) String() string {
-	where := []string{p.Device}
+	where := []string{strings.TrimSpace(p.Node + " " + p.Device)}
 	if p.PID != 0 {
 		where = append(where, fmt.Sprint("pid ", p.PID))
 	}

@@ -13,7 +13,7 @@ const maxProblems = 1000
 
 // Reasons is an observer that remembers why things have failed. It folds
 // problems that differ only in their process and QP, and refusals that differ in
-// their numbers too: libraries find a device's limits by asking for too much.
+// their numbers and nodes too: libraries find a device's limits by asking for too much.
 type Reasons struct {
 	// Tell, if not nil, hears of each problem that is not folded into an earlier one.
 	Tell func(Problem)
@@ -62,7 +62,7 @@ type folder struct {
 
 type sort struct {
 	Kind
-	device string
+	node, device string
 }
 
 type folded struct {
@@ -74,9 +74,9 @@ var numbers = regexp.MustCompile(`\b(0x[0-9a-f]+|[0-9]+)\b`)
 
 // add reports whether the problem is of a new sort.
 func (f *folder) add(p Problem, anyNumbers bool) bool {
-	s := sort{p.Kind, p.Device}
+	s := sort{p.Kind, p.Node, p.Device}
 	if anyNumbers {
-		s.Reason = numbers.ReplaceAllString(p.Reason, "#")
+		s.node, s.Reason = "", numbers.ReplaceAllString(p.Reason, "#")
 	}
 	place, seen := f.places[s]
 	switch {

@@ -87,13 +87,13 @@ func (t *tracer) Observe(event nic.Event) {
 	case nic.Called:
 		made := t.made
 		made.Kind, made.Op, made.Device, made.PID = trace.KindVerb, e.Verb.String(), r.Device, r.PID
-		made.QPN = max(made.QPN, r.QPN)
+		made.Node, made.QPN = r.Node, max(made.QPN, r.QPN)
 		t.release(withError(&made, e.Err))
 	case inject.Fired:
 		s := e.Subject
 		r = trace.Record{
 			Kind: trace.KindFault, Op: e.Rule.Action.String(), RuleID: uint64(e.Rule.ID), Rule: e.Rule.String(),
-			Device: s.Device, Port: s.Port, PID: s.PID, QPN: s.QPN,
+			Node: s.Node, Device: s.Device, Port: s.Port, PID: s.PID, QPN: s.QPN,
 		}
 		if e.ByClock {
 			t.release(&r)
@@ -139,7 +139,7 @@ func (t *tracer) Observe(event nic.Event) {
 // recordOf starts a record with whom an event concerns.
 func recordOf(e nic.Event) trace.Record {
 	p := problemAt(e, Kind{})
-	return trace.Record{Device: p.Device, PID: p.PID, QPN: p.QPN}
+	return trace.Record{Node: p.Node, Device: p.Device, PID: p.PID, QPN: p.QPN}
 }
 
 func withError(r *trace.Record, err error) *trace.Record {

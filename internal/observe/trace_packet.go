@@ -123,7 +123,7 @@ func (t *tracer) packet(b *network.Burst, p *rocev2.Packet) {
 		kept = min(kept, tracedPayload)
 	}
 	r := trace.Record{
-		Kind: trace.KindPacket, Op: p.Opcode.Op().String(), Device: b.Port.Device, Fate: fateOf(b),
+		Kind: trace.KindPacket, Op: p.Opcode.Op().String(), Node: b.Port.Node, Device: b.Port.Device, Fate: fateOf(b),
 		Src: p.Route.From(), Dst: p.Route.To(), PSN: p.PSN, Length: uint64(len(p.Payload)),
 		Bytes: p.Append(nil, 0)[:p.Opcode.HeaderLen()+kept],
 	}
@@ -140,10 +140,12 @@ func (t *tracer) outbound(r *trace.Record, b *network.Burst, p *rocev2.Packet) {
 	r.QPN, r.PeerQPN = verbs.GSIQPN, p.DestQPN
 	to := b.Port.Neighbour(p.Route.Dst)
 	if to != nil {
-		r.PeerDevice = to.Device
+		r.PeerNode, r.PeerDevice = to.Node, to.Device
 	}
 	if !b.Port.Carries() || to != nil && !to.Carries() {
 		r.Fate, r.Reason = trace.Dropped, "the link is down"
+	} else if b.Port.SeparatedFrom(to) {
+		r.Fate, r.Reason = trace.Dropped, "the nodes are cut off from each other"
 	}
 	if b.Flow == nil {
 		return

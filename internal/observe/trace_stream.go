@@ -90,7 +90,7 @@ func (t *tracer) streamBurst(b *network.Burst) {
 }
 
 func streamRecord(s *network.Stream, inbound bool) trace.Record {
-	r := trace.Record{Device: s.Port().Device, Src: s.Local().String(), Dst: s.Remote().String()}
+	r := trace.Record{Node: s.Port().Node, Device: s.Port().Device, Src: s.Local().String(), Dst: s.Remote().String()}
 	if inbound {
 		r.Inbound, r.Src, r.Dst = true, r.Dst, r.Src
 	}
@@ -98,7 +98,7 @@ func streamRecord(s *network.Stream, inbound bool) trace.Record {
 		r.PID, r.QPN = f.PID, f.QPN
 	}
 	if peer := s.Peer(); peer != nil {
-		if r.PeerDevice = peer.Port().Device; peer.Flow() != nil {
+		if r.PeerNode, r.PeerDevice = peer.Port().Node, peer.Port().Device; peer.Flow() != nil {
 			r.PeerQPN = peer.Flow().QPN
 		}
 	}

@@ -60,6 +60,21 @@ func bind(specs []spec.Device, host netdev.Host) ([][]binding, error) {
 	return bindings, nil
 }
 
+// bindInOrder gives each port the next interface.
+func bindInOrder(specs []spec.Device, host netdev.Host) ([][]binding, error) {
+	p := &planner{lent: map[string]bool{}}
+	bindings := make([][]binding, len(specs))
+	next := host.Interfaces
+	for i, s := range specs {
+		for _, iface := range next[:s.Ports] {
+			addr, _ := iface.IPv4()
+			bindings[i] = append(bindings[i], p.newBinding(s, iface, addr))
+		}
+		next = next[s.Ports:]
+	}
+	return bindings, nil
+}
+
 // asked binds a device's first port as its addr, netdev and listen keys say.
 func (p *planner) asked(s spec.Device) (binding, error) {
 	addr := s.Addr

@@ -50,14 +50,23 @@ type device struct {
 	bindings []binding // by port
 }
 
-// New makes the devices of a machine whose interfaces are network, and opens their sockets.
-func New(h *host.Host, specs []spec.Device, network netdev.Host, log *zap.Logger) (*Kernel, error) {
-	bindings, err := bind(specs, network)
+// New makes the devices of a machine whose interfaces are network, and opens their
+// sockets. On a node of a cluster, that has an interface for each port. The sysfs
+// tree goes inside the directory parent, unless that is empty.
+func New(h *host.Host, specs []spec.Device, network netdev.Host, parent string, log *zap.Logger) (*Kernel, error) {
+	plan, newTree := bind, sysfs.New
+	if h.Name != "" {
+		plan = bindInOrder
+	}
+	if parent != "" {
+		newTree = func() (*sysfs.Tree, error) { return sysfs.NewIn(parent) }
+	}
+	bindings, err := plan(specs, network)
 	if err != nil {
 		return nil, err
 	}
 	k := &Kernel{Host: h, log: log, network: network}
-	if k.tree, err = sysfs.New(); err != nil {
+	if k.tree, err = newTree(); err != nil {
 		return nil, err
 	}
 	var described []ibdev.Device
@@ -91,7 +100,7 @@ func (k *Kernel) start(specs []spec.Device, bindings [][]binding) error {
 	}
 	h.Watch(func(*nic.Device, nic.Change) { k.updateTree() })
 	k.cm = cm.New(h, rand.Uint64())
-	k.ucma = ucma.New(h.Fabric, k.cm)
+	k.ucma = ucma.New(h, k.cm)
 	return nil
 }
 

@@ -51,6 +51,15 @@ func New() (*Tree, error) {
 	return t, nil
 }
 
+// NewIn makes a tree inside another's directory, which outlasts it.
+func NewIn(parent string) (*Tree, error) {
+	root, err := os.MkdirTemp(parent, "node-")
+	if err == nil {
+		err = os.Chmod(root, 0o755) // the parent decides who may look
+	}
+	return &Tree{root: root, shown: layout{}}, err
+}
+
 // Root returns the tree's directory.
 func (t *Tree) Root() string { return t.root }
 

@@ -11,6 +11,7 @@ import (
 	"gsiw/internal/cm"
 	"gsiw/internal/engine"
 	"gsiw/internal/fault"
+	"gsiw/internal/host"
 	"gsiw/internal/nic"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
@@ -18,7 +19,7 @@ import (
 
 // Server is the rdma_cm device. It and its channels change only inside the engine.
 type Server struct {
-	fabric   *nic.Fabric
+	fabric   *host.Host
 	manager  *cm.Manager
 	channels map[uapi.FileID]*channel
 	ids      table[*userID]
@@ -27,7 +28,7 @@ type Server struct {
 }
 
 // New returns the device in front of m, which must manage f.
-func New(f *nic.Fabric, m *cm.Manager) *Server {
+func New(f *host.Host, m *cm.Manager) *Server {
 	return &Server{fabric: f, manager: m, channels: map[uapi.FileID]*channel{}}
 }
 
@@ -61,7 +62,7 @@ func (ch *channel) Release() {
 	ch.fabric.Do(func() {
 		if n := ch.owned.Len(); n > 0 {
 			owner := ch.owned.Front().Value.(*userID).Owner()
-			ch.fabric.Emit(cm.Leaked{Origin: nic.Origin{PID: owner.PID}, Command: owner.Name, IDs: n})
+			ch.fabric.Emit(cm.Leaked{Origin: nic.Call{Node: ch.fabric.Name, PID: owner.PID}.Origin(), Command: owner.Name, IDs: n})
 		}
 		for ch.owned.Len() > 0 {
 			ch.owned.Front().Value.(*userID).destroy()
@@ -83,7 +84,7 @@ func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
 	}
 	cmd := commands[h.Cmd]
 	c := &call{channel: ch, caller: caller, verb: cmd.verb, in: data[size : size+int(h.In)], room: int(h.Out)}
-	c.subject = nic.Call{Verb: cmd.verb, PID: caller.Process().PID(), Command: caller.Process().Name()}
+	c.subject = nic.Call{Verb: cmd.verb, Node: ch.fabric.Name, PID: caller.Process().PID(), Command: caller.Process().Name()}
 	if c.room < cmd.room {
 		return 0, verbs.Errorf(unix.ENOSPC, "the answer to %s needs %d bytes, not %d", c.verb, cmd.room, c.room)
 	}

@@ -59,7 +59,7 @@ func newServer(t testing.TB) (*Server, *program) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return New(f.Fabric, cm.New(f, 1)), &program{dev: dev, Memory: local.Memory{Bytes: make([]byte, 1024)}}
+	return New(f, cm.New(f, 1)), &program{dev: dev, Memory: local.Memory{Bytes: make([]byte, 1024)}}
 }
 
 func open(t testing.TB, s *Server, p *program) uapi.File {
