@@ -20,7 +20,7 @@ import (
 var attachFlags = []string{"attach", "fault", "config", "strict", "report", "verbose", "keep-scheduler", "restart-syscalls", "no-ptrace"}
 
 func (f *runFlags) checkAttach(flags *pflag.FlagSet) (err error) {
-	if len(f.file.Devices) > 0 || f.file.Seed.Set || f.file.Trace != "" {
+	if len(f.file.Devices) > 0 || f.file.Nodes != nil || f.file.Seed.Set || f.file.Trace != "" {
 		err = fmt.Errorf("with --attach, %s may hold only faults; give the rest to gsiwd serve", f.configPath)
 	}
 	flags.Visit(func(flag *pflag.Flag) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -9,6 +10,7 @@ import (
 	"gsiw/control"
 	"gsiw/internal/ctlproto"
 	"gsiw/internal/fault"
+	"gsiw/internal/shared"
 )
 
 const ruleHelp = `A RULE is ACTION[,key=value]...
@@ -31,7 +33,12 @@ Keys
 // socketFlag returns a client that follows the command's --socket.
 func socketFlag(cmd *cobra.Command) *control.Client {
 	client := new(control.Client)
-	cmd.Flags().StringVar(&client.Socket, "socket", "", "talk to the daemon at `PATH` (default $"+ctlproto.SocketVariable+", which gsiwd run sets)")
+	cmd.Flags().StringVar(&client.Socket, "socket", "", "talk to the daemon at `PATH` (default $"+ctlproto.SocketVariable+", which gsiwd run sets, or else that of run --shared)")
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if client.Socket == "" && os.Getenv(ctlproto.SocketVariable) == "" {
+			client.Socket = shared.Find()
+		}
+	}
 	return client
 }
 

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"gsiw/internal/cluster"
 	"gsiw/internal/intercept"
 )
 
@@ -21,6 +23,9 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
+	if len(os.Args) > 0 && filepath.Base(os.Args[0]) == cluster.SSH {
+		os.Exit(remoteShell(os.Args[1:]))
+	}
 	os.Exit(finish(newRootCommand().Execute()))
 }
 
@@ -60,6 +65,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(badFlag)
 	root.AddCommand(
 		newRunCommand(),
+		newOnCommand(),
 		newServeCommand(),
 		newInjectCommand(),
 		newClearCommand(),

@@ -21,6 +21,9 @@ const problemsShown = 5
 
 type runFlags struct {
 	daemonFlags
+	nodes        string
+	each, shared bool
+
 	keepScheduler, restartSyscalls, noPtrace bool
 	attach                                   string
 }
@@ -28,6 +31,8 @@ type runFlags struct {
 func (f *runFlags) register(cmd *cobra.Command) {
 	f.daemonFlags.register(cmd)
 	flags := cmd.Flags()
+	flags.StringVar(&f.nodes, "nodes", "", "make a cluster of `N` machines, each with the devices, and run COMMAND on the first")
+	flags.BoolVar(&f.each, "each", false, "run COMMAND on every node; the status is that of the first to fail")
 	flags.BoolVar(&f.keepScheduler, "keep-scheduler", false, "leave the programs' scheduling policy alone, at a cost in latency")
 	flags.BoolVar(&f.restartSyscalls, "restart-syscalls", false, "where ptrace cannot be used, add SA_RESTART to every signal handler, so that no verb fails with EINTR")
 	flags.BoolVar(&f.noPtrace, "no-ptrace", false, "trace no program, so that a debugger from outside the run can attach to any")
@@ -45,11 +50,13 @@ func newRunCommand() *cobra.Command {
 		Example: "  gsiwd run -- ibv_devinfo\n" +
 			"  gsiwd run --fault reset,after=100 --strict -- ./app\n" +
 			"  gsiwd run --device siw --pcap out.pcapng -- make test\n" +
+			"  gsiwd run --nodes 2 -- mpirun -H node0,node1 ./app\n" +
 			"  gsiwd run --device rxe,mtu=1024,max_qp=16,without=srq+atomics -- ./app",
 		Args: needCommand,
 		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args) },
 	}
 	flags.register(cmd)
+	cmd.Flags().BoolVar(&flags.shared, "shared", false, "use one daemon for all your runs on this machine that have this flag, as under srun")
 	cmd.Flags().StringVar(&flags.attach, "attach", "", "use the devices of the gsiwd serve at `SOCKET`")
 	return cmd
 }
@@ -69,6 +76,9 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		say("this is inside another gsiwd run, so %s gets the devices of that one", args[0])
 		return intercept.Exec(args)
 	}
+	if f.shared {
+		return f.runShared(cmd.Flags(), args)
+	}
 	return exitStatus(intercept.Supervise(func() int { return finish(f.start(cmd, args)) }))
 }
 
@@ -78,7 +88,7 @@ func (f *runFlags) start(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	command := intercept.Options{Args: args, KeepScheduler: f.keepScheduler, RestartAll: f.restartSyscalls, NoPtrace: f.noPtrace, Log: opts.Log}
+	command := f.command(args, opts)
 	if !cmd.Flags().Changed("attach") {
 		return f.supervise(opts, command)
 	}
@@ -88,11 +98,26 @@ func (f *runFlags) start(cmd *cobra.Command, args []string) error {
 	return f.superviseAttached(command)
 }
 
+func (f *runFlags) command(args []string, opts daemon.Options) intercept.Options {
+	return intercept.Options{Args: args, KeepScheduler: f.keepScheduler, RestartAll: f.restartSyscalls, NoPtrace: f.noPtrace, Log: opts.Log}
+}
+
 // supervise serves the command until it, and all that it left behind, has ended.
-func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) (err error) {
-	for _, advice := range doctor.MissingProviders(opts.Devices, command.Args[0]) {
+func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) error {
+	for _, advice := range doctor.MissingProviders(devicesOf(opts), command.Args[0]) {
 		say("%s", advice)
 	}
+	if opts.Nodes != nil {
+		return f.superviseCluster(opts, command)
+	}
+	return withDaemon(opts, func(d *daemon.Daemon, socket string) error {
+		command.Env = withSocket(socket)
+		return f.follow(d, func() (*intercept.Tree, error) { return intercept.Start(d, command) })
+	})
+}
+
+// withDaemon calls use with a daemon and the path of its control socket.
+func withDaemon(opts daemon.Options, use func(d *daemon.Daemon, socket string) error) (err error) {
 	d, err := daemon.New(opts)
 	if err != nil {
 		return err
@@ -104,31 +129,45 @@ func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) (er
 		return err
 	}
 	defer func() { err = errors.Join(err, socket.Close()) }()
+	return use(d, socket.Path)
+}
+
+// begin puts the rules in force, and returns the file for the report.
+func (f *runFlags) begin(d *daemon.Daemon) (report *os.File, err error) {
 	if err := f.inject(d); err != nil {
-		return err
+		return nil, err
 	}
-	report, err := createOutput(f.report)
+	if report, err = createOutput(f.report); err == nil {
+		f.saySeed(texts(f.file.Faults)...)
+	}
+	return report, err
+}
+
+// follow starts the programs, and gives an account of them when the command has ended.
+func (f *runFlags) follow(d *daemon.Daemon, start func() (*intercept.Tree, error)) error {
+	report, err := f.begin(d)
 	if err != nil {
 		return err
 	}
-	f.saySeed(texts(f.file.Faults)...)
-
-	command.Env = withSocket(socket.Path)
-	tree, err := intercept.Start(d, command)
+	tree, err := start()
 	if err != nil {
 		return err
 	}
 	status := tree.Wait()
-	if f.verbose {
-		sayRepeats(d.Problems())
-	} else if status.Code != 0 {
-		sayProblems(d.Problems())
-	}
+	f.sayReasons(d, status.Code != 0)
 	// The user's shell may go on now, and read the capture. Close reports a failure.
 	_ = d.Flush()
 	tree.Detach(withFailure(status, f.account(d.Report(), report)))
 	tree.WaitAll()
 	return nil
+}
+
+func (f *runFlags) sayReasons(d *daemon.Daemon, failed bool) {
+	if f.verbose {
+		sayRepeats(d.Problems())
+	} else if failed {
+		sayProblems(d.Problems())
+	}
 }
 
 // withSocket returns the environment in which inject, clear and status find the daemon.

@@ -62,6 +62,9 @@ func (f *serveFlags) serve() error {
 	if err != nil {
 		return err
 	}
+	if f.file.Nodes != nil {
+		return fmt.Errorf("%s has nodes, which only gsiwd run can make", f.configPath)
+	}
 	if opts.Log, err = serviceLogger(f.logFormat); err != nil {
 		return err
 	}

@@ -6,6 +6,9 @@
 //	devices:
 //	  - rxe,name=a
 //	  - {profile: siw, without: [srq]}
+//	nodes:
+//	  - client
+//	  - {name: server, devices: [hns]}
 //	faults:
 //	  - reset,after=100
 //	  - {action: drop, prob: 1%}
@@ -37,6 +40,7 @@ const (
 // File is what a config file says.
 type File struct {
 	Devices []Entry
+	Nodes   []Node
 	Faults  []Entry
 	Seed    fault.Optional[uint64]
 	Trace   string // a path
@@ -191,10 +195,12 @@ func (p parser) topLevel(file *File, f field) (err error) {
 		file.Trace = f.value.Value
 	case "devices":
 		file.Devices, err = p.list(f, "profile", p.checkDevice)
+	case "nodes":
+		file.Nodes, err = p.nodes(f)
 	case "faults":
 		file.Faults, err = p.list(f, "action", func(text string) error { _, err := fault.Parse(text); return err })
 	default:
-		return p.errorAt(f.key, "unknown key %q; choose from version, seed, trace, devices, faults", f.key.Value)
+		return p.errorAt(f.key, "unknown key %q; choose from version, seed, trace, devices, nodes, faults", f.key.Value)
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/cluster/router"
 	"gsiw/internal/intercept"
 	"gsiw/internal/profile"
 	"gsiw/internal/uapi"
@@ -44,7 +45,7 @@ func Examine(profiles []*profile.Profile) []Finding {
 		findings = append(findings, Finding{Warning, "signals", fmt.Sprintf("a command may not inherit ignored and blocked signals (%v)", err),
 			"use a gsiwd that has not been stripped"})
 	}
-	findings = append(findings, deviceMemory(), descriptors(), tempDir())
+	findings = append(findings, deviceMemory(), descriptors(), tempDir(), namespaces())
 	return append(findings, systemLibraries().examine(profiles)...)
 }
 
@@ -132,6 +133,16 @@ func descriptors() Finding {
 		return Finding{Failure, "descriptors", detail, "raise the hard limit (ulimit -Hn) to 1024 or more"}
 	}
 	return Finding{OK, "descriptors", detail, ""}
+}
+
+func namespaces() Finding {
+	r, err := router.Start()
+	if err != nil {
+		return Finding{Warning, "namespaces", fmt.Sprintf("cannot be had (%v), so with --nodes no fault cuts TCP", err),
+			"allow unprivileged user namespaces (on Ubuntu, sysctl kernel.apparmor_restrict_unprivileged_userns=0), or run as root outside a container"}
+	}
+	r.Close()
+	return Finding{OK, "namespaces", "can be made, so each of --nodes has a network of its own", ""}
 }
 
 func tempDir() Finding {

@@ -193,7 +193,7 @@ var setters = map[string]func(d *Device, value string) error{
 	"name":   func(d *Device, value string) (err error) { d.Name, err = parseName(value); return },
 	"mtu":    func(d *Device, value string) (err error) { d.MTU, err = parseMTU(value); return },
 	"addr":   func(d *Device, value string) (err error) { d.Addr, err = parseAddr(value); return },
-	"listen": func(d *Device, value string) (err error) { d.Listen, err = parseAddr(value); return },
+	"listen": func(d *Device, value string) (err error) { d.Listen, err = parseListen(value); return },
 	"netdev": func(d *Device, value string) error { d.Netdev = value; return nil },
 	"gids": func(d *Device, value string) (err error) {
 		if d.Model.Transport != verbs.RoCE {

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"gsiw/internal/infiniband"
+	"gsiw/internal/netdev"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
@@ -84,6 +85,30 @@ func parseAddr(text string) (netip.Addr, error) {
 		return addr, errors.New("a device needs one address of its own, not a wildcard or a group")
 	}
 	return addr, nil
+}
+
+// parseListen reads an address, or the name of an interface, which stands for its first.
+func parseListen(text string) (netip.Addr, error) {
+	if text == "" || strings.ContainsAny(text, ":/[") || strings.Trim(text, "0123456789.") == "" {
+		return parseAddr(text)
+	}
+	host, err := netdev.Read()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	named, exists := host.Named(text)
+	if !exists {
+		return netip.Addr{}, fmt.Errorf("that is not an IP address, nor an interface; choose from %s", strings.Join(host.Names(), ", "))
+	}
+	if addr, ok := named.IPv4(); ok {
+		return addr, nil
+	}
+	for _, p := range named.Addrs {
+		if !p.Addr().IsLinkLocalUnicast() {
+			return p.Addr(), nil
+		}
+	}
+	return netip.Addr{}, errors.New("that interface has no address")
 }
 
 var quantity = regexp.MustCompile(`^(\d+) ?(?:([kmgt])(?:i?b|i)?|b)?$`)
