@@ -48,7 +48,7 @@ func noise(n int) string {
 
 func TestFullGlooAllreduce(t *testing.T) {
 	const ranks, largest = 4, 250000 * 4 // as in c/gloo.cc
-	forEachCapable(t, "roce write_imm", func(t *testing.T, p provider) {
+	forEachCapable(t, "roce write_imm listen", func(t *testing.T, p provider) {
 		pair := harness.NewPair(t, harness.TwoDaemons, p.spec)
 		pair.NeedNamespace()
 		program := harness.Compile(t, "c++", "gloo.cc", "-lgloo", "-pthread")

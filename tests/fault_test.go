@@ -15,7 +15,8 @@ type scenario struct {
 	needs  string // a word that a provider may be without
 	faults string // given to `gsiwd run`, separated by spaces
 	script string
-	idle   int // how many rules never fire
+	keys   string // to add to each SPEC
+	idle   int    // how many rules never fire
 }
 
 func (c scenario) play(t *testing.T, spec string) {
@@ -47,9 +48,9 @@ func playAll(t *testing.T, scenarios []scenario) {
 	forEachProvider(t, func(t *testing.T, p provider) {
 		for _, c := range scenarios {
 			t.Run(c.name, func(t *testing.T) {
-				p.skipIfWithout(t, c.needs, c.name)
+				p.skipIfWithout(t, append(strings.Fields(c.needs), c.name)...)
 				t.Parallel()
-				c.play(t, p.spec)
+				c.play(t, p.spec+c.keys)
 			})
 		}
 	})
@@ -152,7 +153,7 @@ func TestFaultDevice(t *testing.T) {
 			> client event: port error on port 1
 			> client event: port active on port 1
 			> client write 1 RETRY_EXC_ERR`},
-		{name: "a GID moves", needs: "roce", script: `
+		{name: "a GID moves", needs: "roce ethernet", keys: ",gids=v2", script: `
 			connect; gid 1; gsiwd inject gid-move,dev=a; event; gid 1; gid 2; server gid 1
 			> client GID 1: its address
 			> client event: GID table change
@@ -334,6 +335,7 @@ func TestFaultsInRealTools(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
 		t.Run("rping rides out loss", func(t *testing.T) {
 			t.Parallel()
+			p.skipIfWithout(t, "listen")
 			pair := harness.NewPair(t, harness.TwoDaemons, p.spec, "--strict", "--fault drop,after=5", "--fault delay,by=1ms,prob=0.5")
 			pair.Talk("rping -s -a {self} -C 30 -V", "rping -c -a {server} -C 30 -V")
 		})

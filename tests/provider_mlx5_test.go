@@ -11,19 +11,23 @@ var mlx5Codes = map[uint32]verbs.Status{
 	0x22: verbs.RemAbortErr, 0x800f3: verbs.GeneralErr,
 }
 
-var mlx5Providers = []provider{{
-	spec: "mlx5", library: "libmlx5", sendCodes: mlx5Codes, recvCodes: mlx5Codes,
-	without: map[string]string{
-		"odp":                            "the device has no on-demand paging",
-		"atomic_write":                   "the provider cannot post it",
-		"resize_srq":                     "Linux's driver refuses it",
-		"sqd":                            "Linux's driver has no move to the state",
-		"mapped_rings":                   "the rings are in private memory",
-		"doorbell_command":               "the doorbell is a store",
-		"hop_limit_is_the_routes":        "the provider puts the program's own hop limit in each WQE",
-		"max_cqe_exactly":                "the provider sends only the size of its ring",
-		"max_srq_exactly":                "the provider sends only the size of its ring",
-		"overrun_cannot_be_ignored":      "the card can ignore one",
-		"an_arm_outlives_an_older_event": "the card ignores an arm that is made before the last event is read",
-	},
-}}
+var mlx5Providers = []provider{connectX("mlx5"), connectX(infiniBand)}
+
+func connectX(spec string) provider {
+	return provider{
+		spec: spec, library: "libmlx5", sendCodes: mlx5Codes, recvCodes: mlx5Codes,
+		without: map[string]string{
+			"odp":                            "the device has no on-demand paging",
+			"atomic_write":                   "the provider cannot post it",
+			"resize_srq":                     "Linux's driver refuses it",
+			"sqd":                            "Linux's driver has no move to the state",
+			"mapped_rings":                   "the rings are in private memory",
+			"doorbell_command":               "the doorbell is a store",
+			"hop_limit_is_the_routes":        "the provider puts the program's own hop limit in each WQE",
+			"max_cqe_exactly":                "the provider sends only the size of its ring",
+			"max_srq_exactly":                "the provider sends only the size of its ring",
+			"overrun_cannot_be_ignored":      "the card can ignore one",
+			"an_arm_outlives_an_older_event": "the card ignores an arm that is made before the last event is read",
+		},
+	}
+}

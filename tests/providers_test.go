@@ -77,6 +77,11 @@ func (p provider) omissions(t *testing.T) map[string]string {
 	if p.iWARP {
 		all = map[string]string{"roce": "iWARP connects only through rdma_cm", "uc": "iWARP has no UC", "ud": "iWARP has no UD"}
 	}
+	if p.spec == infiniBand {
+		all["ethernet"], all["listen"] = "the device is on InfiniBand", "a subnet ends at its daemon"
+	} else {
+		all["ib"] = "the device is on Ethernet"
+	}
 	maps.Copy(all, p.without)
 	for word, version := range p.lostIn {
 		if rdmaCoreVersion(t) < version {

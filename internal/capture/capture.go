@@ -76,10 +76,10 @@ func (w *Writer) InfiniBand(t time.Time, p *rocev2.Packet, corrupt bool) {
 	defer w.mu.Unlock()
 	if w.subnet == 0 && w.err == nil {
 		var err error
-		w.subnet, err = w.pcapng.AddInterface(pcapgo.NgInterface{Name: "gsiwd-ib", LinkType: infiniband.LinkType, TimestampResolution: 9})
+		w.subnet, err = w.pcapng.AddInterface(pcapgo.NgInterface{Name: "gsiwd-ib", LinkType: infiniband.LinkTypeERF, TimestampResolution: 9})
 		w.check(err)
 	}
-	frame := infiniband.Append(w.frame[:0], p)
+	frame := infiniband.AppendRecord(w.frame[:0], t, p)
 	if corrupt {
 		frame[len(frame)-p.Len()/2] ^= 1
 	}

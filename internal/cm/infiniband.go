@@ -28,10 +28,15 @@ func (r *Route) qkey() verbs.QKey {
 
 // resolveLID aims r at the port that has its destination, if any has.
 func (r *Route) resolveLID(to *network.Port) Event {
-	if to == nil {
-		return failure(AddrError, syscall.ETIMEDOUT, "no InfiniBand port here has the address %v, and a subnet ends at its daemon", r.Dst.Addr())
+	switch dst := r.Dst.Addr(); {
+	case dst.IsMulticast():
+		r.DGID = infiniband.IPGroup(dst, infiniband.ByIPoIB)
+		r.DLID = infiniband.GroupLID(r.DGID)
+	case to == nil:
+		return failure(AddrError, syscall.ETIMEDOUT, "no InfiniBand port here has the address %v, and a subnet ends at its daemon", dst)
+	default:
+		r.DGID, r.DLID = to.GID, to.LID
 	}
-	r.DGID, r.DLID = to.GID, to.LID
 	return Event{Type: AddrResolved}
 }
 

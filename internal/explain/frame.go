@@ -9,6 +9,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"gsiw/internal/infiniband"
 	"gsiw/wire/rocev2"
 )
 
@@ -86,7 +87,7 @@ func (n *narrator) SetTruncated() { n.truncated = true }
 
 func (n *narrator) tell() {
 	n.truncated = false
-	if b, ok := n.frame.infiniBand(); ok {
+	if b, ok := infiniband.Captured(n.frame.linkType, n.frame.data); ok {
 		n.roce.infiniBand(b)
 		return
 	}

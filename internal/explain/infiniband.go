@@ -6,29 +6,6 @@ import (
 	"gsiw/verbs"
 )
 
-// NVIDIA's ibdump wraps each packet in a record of Endace's format.
-const (
-	erfLinkType     = 197
-	erfHeaderLen    = 16
-	erfTypeAt       = 8
-	erfInfiniBand   = 21
-	erfMore         = 0x80 // of the type, and of an extension's first byte: an extension follows
-	erfExtensionLen = 8
-)
-
-// infiniBand returns the frame from its LRH on, if it has one.
-func (f *frame) infiniBand() ([]byte, bool) {
-	b := f.data
-	if f.linkType != erfLinkType || len(b) < erfHeaderLen || b[erfTypeAt]&^erfMore != erfInfiniBand {
-		return b, f.linkType == infiniband.LinkType
-	}
-	kind, b := b[erfTypeAt], b[erfHeaderLen:]
-	for kind&erfMore != 0 && len(b) >= erfExtensionLen {
-		kind, b = b[0], b[erfExtensionLen:]
-	}
-	return b, true
-}
-
 func (n *roceNarrator) infiniBand(b []byte) {
 	f, err := infiniband.Parse(b)
 	if err != nil {

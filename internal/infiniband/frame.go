@@ -9,9 +9,6 @@ import (
 	"gsiw/wire/rocev2"
 )
 
-// LinkType is that of a capture whose packets start at the LRH.
-const LinkType = 247
-
 const (
 	lrhLen = 8
 	grhLen = 40

@@ -3,7 +3,9 @@ package infiniband
 import (
 	"encoding/hex"
 	"net/netip"
+	"slices"
 	"testing"
+	"time"
 
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
@@ -51,6 +53,24 @@ func TestFramesAreReadBack(t *testing.T) {
 		if f, _ := Parse(b); f.GoodICRC {
 			t.Error("a changed payload passes")
 		}
+	}
+}
+
+func TestCaptured(t *testing.T) {
+	p := rocev2.Packet{Route: rocev2.Route{LRH: rocev2.LRH{SLID: 2, DLID: 3}}}
+	frame, record := Append(nil, &p), AppendRecord(nil, time.Now(), &p)
+	extended := slices.Insert(slices.Clone(record), erfHeaderLen, make([]byte, erfExtensionLen)...)
+	extended[8] |= erfMore
+	for _, c := range []struct {
+		linkType uint16
+		record   []byte
+	}{{LinkTypeRaw, frame}, {LinkTypeERF, record}, {LinkTypeERF, extended}} {
+		if got, ok := Captured(c.linkType, c.record); !ok || !slices.Equal(got, frame) {
+			t.Errorf("%x holds %x", c.record, got)
+		}
+	}
+	if _, ok := Captured(LinkTypeERF, record[:erfHeaderLen-1]); ok {
+		t.Error("part of a header passes for a record")
 	}
 }
 

@@ -49,7 +49,7 @@ const (
 )
 
 // PortCaps is enum ib_uverbs_query_port_cap_flags, less the flags for management
-// datagrams, which no Ethernet port answers.
+// datagrams, which no port of gsiwd's answers.
 type PortCaps uint32
 
 // The flags of a port.

@@ -193,7 +193,7 @@ CASE(max_qp_rd_atom, "roce")
 
 static int attach(struct ibv_qp *qp, int group)
 {
-	return ibv_attach_mcast(qp, &(union ibv_gid){.raw = {0xff, 0x0e, [14] = group >> CHAR_BIT, [15] = group}}, 0);
+	return ibv_attach_mcast(qp, &(union ibv_gid){.raw = {0xff, 0x0e, [14] = group >> CHAR_BIT, [15] = group}}, 0xc000 + group);
 }
 
 CASE(multicast_limits, "ud")

@@ -26,7 +26,7 @@ var Profile = &profile.Profile{
 	ABIVersion: 1,
 	Library:    "mlx5",
 	Package:    "ibverbs-providers",
-	Transports: []verbs.Transport{verbs.RoCE},
+	Transports: []verbs.Transport{verbs.RoCE, verbs.InfiniBand},
 	New:        newCard,
 }
 
@@ -54,7 +54,7 @@ func newModel(t verbs.Transport) nic.Model {
 
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	model := newModel(t)
-	return &profile.Card{
+	card := &profile.Card{
 		Model: model,
 		Claims: profile.Claims{
 			DeviceCaps: profile.CapBadPKeyCounter | profile.CapBadQKeyCounter | profile.CapPortActiveEvent | profile.CapSysImageGUID |
@@ -68,11 +68,18 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		PartID:          connectX5,
 		FirmwareVersion: 16<<32 | 35<<16 | 4030,
 		Firmware:        "16.35.4030",
-		PCI:             &profile.PCI{Vendor: pciVendor, Device: connectX5, Driver: "mlx5_core"},
+		PCI:             &profile.PCI{Vendor: pciVendor, Device: connectX5, Subsystem: 0x0007, Driver: "mlx5_core"},
 		Attributes:      map[string]string{"hca_type": "MT4119", "hw_rev": "0x0", "board_id": "MT_0000000008"},
 		Width:           2,  // 4X
 		Speed:           32, // EDR
 		Open:            open,
 		Methods:         uarMethods,
+		RoCEv1:          true,
+		HWCounters:      roceCounters,
 	}
+	if t == verbs.InfiniBand {
+		const fourLanes = 3
+		card.RoCEv1, card.HWCounters, card.PortCaps, card.MaxVLs = false, counters, profile.PortCM, fourLanes
+	}
+	return card
 }

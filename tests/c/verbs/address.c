@@ -31,7 +31,7 @@ static int read_gid_attr(const char *kind, int index)
 	return read(fd, text, sizeof text) < 0 ? errno : 0;
 }
 
-CASE(empty_gid_entry, "roce")
+CASE(empty_gid_entry, "roce ethernet")
 {
 	struct ibv_port_attr port;
 	struct ibv_gid_entry entry;

@@ -147,7 +147,11 @@ void make_end(struct end *e)
 struct ibv_ah_attr own_address(void)
 {
 	struct ibv_ah_attr av = {.is_global = 1, .port_num = 1, .grh = {.sgid_index = GID_INDEX, .hop_limit = 64}};
+	struct ibv_port_attr port;
 
+	OK(ibv_query_port(ctx, 1, &port));
+	if (port.link_layer == IBV_LINK_LAYER_INFINIBAND)
+		return (struct ibv_ah_attr){.dlid = port.lid, .port_num = 1};
 	OK(ibv_query_gid(ctx, 1, GID_INDEX, &av.grh.dgid));
 	return av;
 }

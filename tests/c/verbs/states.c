@@ -271,7 +271,8 @@ CASE(query_qp, "roce")
 	EQUAL(attr.rnr_retry, opt.rnr_retry);
 	EQUAL(attr.min_rnr_timer, opt.min_rnr_timer);
 	EQUAL(attr.port_num, 1);
-	EQUAL(attr.ah_attr.grh.sgid_index, GID_INDEX);
+	EQUAL(attr.ah_attr.grh.sgid_index, av.grh.sgid_index);
+	EQUAL(attr.ah_attr.dlid, av.dlid);
 	OK(memcmp(&attr.ah_attr.grh.dgid, &av.grh.dgid, sizeof(av.grh.dgid)));
 	CHECK(init.sq_sig_all && init.cap.max_send_wr >= opt.depth);
 }

@@ -354,7 +354,7 @@ CASE(ud_and_its_reply, "ud")
 	wc = EXPECT(&b, 2, SUCCESS);
 	EQUAL(wc.byte_len, GRH_SIZE + 1024);
 	EQUAL(wc.src_qp, a.qp->qp_num);
-	CHECK(wc.wc_flags & IBV_WC_GRH);
+	EQUAL(!!(wc.wc_flags & IBV_WC_GRH), own_address().is_global);
 	OK(memcmp(b.buf + GRH_SIZE, a.buf, 1024));
 
 	OK(ibv_destroy_ah(b.ah));
