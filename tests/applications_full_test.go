@@ -55,7 +55,7 @@ func TestFullGlooAllreduce(t *testing.T) {
 		var running []*harness.Process
 		for rank := range ranks {
 			e := []harness.Endpoint{pair.Server, pair.Client}[rank%2]
-			running = append(running, e.Start(program, e.Device, strconv.Itoa(rank), strconv.Itoa(ranks)))
+			running = append(running, e.Start(program, e.Device, strconv.Itoa(rank), strconv.Itoa(ranks), pair.GID()))
 		}
 		for _, rank := range running {
 			rank.Wait().OK().Contains("checked")

@@ -37,7 +37,7 @@ plugin_dir = {lib}/ceph
 
 ms_type = async+rdma
 ms_async_rdma_device_name = {dev}
-ms_async_rdma_gid_idx = 1
+ms_async_rdma_gid_idx = {gid}
 ms_async_rdma_buffer_size = 32768
 ms_async_rdma_send_buffers = 256
 ms_async_rdma_receive_buffers = 4096
@@ -47,7 +47,7 @@ ms_async_rdma_receive_queue_len = 256
 // A client on one daemon stores an object in a cluster on another, and reads it back.
 func TestFullCephPutAndGet(t *testing.T) {
 	const size = 8 << 20
-	forEachCapable(t, "roce", func(t *testing.T, p provider) {
+	forEachCapable(t, "roce listen", func(t *testing.T, p provider) {
 		root := fetch(t, "unpack-packages", "ceph-mon", "ceph-osd", "ceph-base", "ceph-common")
 		usr := root + "/usr"
 		classes, _ := filepath.Glob(usr + "/lib/*/rados-classes")
@@ -59,7 +59,7 @@ func TestFullCephPutAndGet(t *testing.T) {
 		pair.NeedNamespace()
 		cluster, client := pair.Server, pair.Client
 		_, noSRQ := p.omissions(t)["srq"]
-		config := strings.NewReplacer("{server}", cluster.Addr, "{dev}", cluster.Device, "{lib}", lib).Replace(cephConfig)
+		config := strings.NewReplacer("{server}", cluster.Addr, "{dev}", cluster.Device, "{gid}", pair.GID(), "{lib}", lib).Replace(cephConfig)
 		pair.Env = append(pair.Env, "LD_LIBRARY_PATH="+lib+":"+lib+"/ceph:"+root+"/lib/"+filepath.Base(lib),
 			"PYTHONPATH="+usr+"/lib/python3/dist-packages",
 			"CEPH_CONF="+pair.WriteFile("ceph.conf", config+fmt.Sprintln("ms_async_rdma_support_srq =", !noSRQ)))

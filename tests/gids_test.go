@@ -32,3 +32,11 @@ func TestRoCEv1StaysInItsDaemon(t *testing.T) {
 	server.Signal(syscall.SIGKILL)
 	p.Client.Stop().Contains("GID index 2 is of RoCE v1", "twin is index 3")
 }
+
+func TestRoCEVersionsMustMatch(t *testing.T) {
+	t.Parallel()
+	p := harness.NewPair(t, harness.TwoDevices, "rxe,gids=v1+v2", "-v")
+	p.Server.Start("ibv_rc_pingpong", "-d", p.Server.Device, "-e", "-g", "3").AwaitListening()
+	p.Client.Run("ibv_rc_pingpong", "-d", p.Client.Device, "-e", "-g", "2", p.Server.Addr).Exits(1).Contains("retry counter exceeded")
+	p.Client.Stop().Contains("sent it from a RoCE v1 GID, and this QP's GID index 3 is of RoCE v2")
+}

@@ -9,7 +9,7 @@ import (
 // perftest runs one of perftest's programs, and checks for a row of results.
 // The figures may be "inf": on a busy machine it can fail to measure the clock.
 func perftest(p *harness.Pair, command string) {
-	command += " -d {dev} -x 1 -F"
+	command += " -d {dev} -x {gid} -F"
 	_, client := p.Talk(command, command+" {server}")
 	client.Matches(`^ *\d+ +\d+ +\S+ +\S+`)
 }

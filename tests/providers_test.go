@@ -136,13 +136,13 @@ var providerPrograms = []struct {
 	run         func(*harness.Pair, string)
 	command     string
 }{
-	{"rc_pingpong", "roce", pingpong, "ibv_rc_pingpong -g 1 -s 20000"},
-	{"rc_pingpong_events", "roce", pingpong, "ibv_rc_pingpong -g 1 -e"},
-	{"rc_pingpong_wr_api", "roce wr_api", pingpong, "ibv_rc_pingpong -g 1 -N"},
-	{"ud_pingpong", "ud", pingpong, "ibv_ud_pingpong -g 1 -s 512"},
-	{"ud_pingpong_events", "ud", pingpong, "ibv_ud_pingpong -g 1 -s 512 -e"},
-	{"srq_pingpong", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4"},
-	{"srq_pingpong_events", "roce srq", pingpong, "ibv_srq_pingpong -g 1 -q 4 -e"},
+	{"rc_pingpong", "roce", pingpong, "ibv_rc_pingpong -g {gid} -s 20000"},
+	{"rc_pingpong_events", "roce", pingpong, "ibv_rc_pingpong -g {gid} -e"},
+	{"rc_pingpong_wr_api", "roce wr_api", pingpong, "ibv_rc_pingpong -g {gid} -N"},
+	{"ud_pingpong", "ud", pingpong, "ibv_ud_pingpong -g {gid} -s 512"},
+	{"ud_pingpong_events", "ud", pingpong, "ibv_ud_pingpong -g {gid} -s 512 -e"},
+	{"srq_pingpong", "roce srq", pingpong, "ibv_srq_pingpong -g {gid} -q 4"},
+	{"srq_pingpong_events", "roce srq", pingpong, "ibv_srq_pingpong -g {gid} -q 4 -e"},
 	{"send_bw", "roce", perftest, "ib_send_bw -s 100 -n 1000"},
 	{"send_lat_events", "roce", perftest, "ib_send_lat -s 1 -n 100 -e -I 64"},
 	{"write_bw", "roce", perftest, "ib_write_bw -s 65536 -n 200"},

@@ -49,7 +49,7 @@ func runPyverbs(t *testing.T, p provider) map[string]string {
 	s.Timeout *= 5
 	runner := s.WriteFile("run.py", readSource(t, "pyverbs/run.py"))
 	host, gid := s.Host("--device "+p.spec), "1"
-	if p.iWARP {
+	if p.iWARP || p.spec == infiniBand {
 		gid = "0"
 	}
 	return pyverbsVerdicts(host.Run(runner, "--dev", host.DeviceName(0), "--gid", gid).OK().Stdout)

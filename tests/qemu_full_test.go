@@ -90,7 +90,7 @@ func (q qemu) awaitProgress() {
 
 // A running guest moves to another daemon, has the same memory there, and runs on.
 func TestFullQEMUMigration(t *testing.T) {
-	forEachCapable(t, "", func(t *testing.T, p provider) {
+	forEachCapable(t, "listen", func(t *testing.T, p provider) {
 		pair := harness.NewPair(t, harness.TwoDaemons, p.spec)
 		pair.WriteFile("disk", busyBootSector+strings.Repeat("\x00", 510-len(busyBootSector))+"\x55\xaa")
 		payload, uri := noise(guestPayload), "rdma:"+pair.Server.Addr+":4444"

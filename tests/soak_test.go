@@ -53,6 +53,9 @@ func soak(t *testing.T, test func(*testing.T, provider, *harness.Pair)) {
 func soakIn(t *testing.T, topology harness.Topology, test func(*testing.T, provider, *harness.Pair)) {
 	for _, p := range installedProviders() {
 		t.Run(p.spec, func(t *testing.T) {
+			if topology == harness.TwoDaemons {
+				p.skipIfWithout(t, "listen")
+			}
 			pair := harness.NewPair(t, topology, p.spec)
 			pair.Timeout = soakTimeout
 			returnsToRest(t, pair.Server.Host)
@@ -66,7 +69,7 @@ func soakIn(t *testing.T, topology harness.Topology, test func(*testing.T, provi
 
 // pingpongs runs n servers at once, each with its client.
 func pingpongs(p provider, pair *harness.Pair, n int) {
-	server, client, done := "ibv_rc_pingpong -g 1 -e -c -n 100 -p %d", " {server}", "100 iters in"
+	server, client, done := "ibv_rc_pingpong -g {gid} -e -c -n 100 -p %d", " {server}", "100 iters in"
 	if p.iWARP {
 		server, client, done = "rping -V -v -C 100 -a {server} -p %d -s", " -c", "rdma-ping-99:"
 	}

@@ -57,7 +57,7 @@ func talk(t *testing.T, p *harness.Pair, command string) (output string) {
 		// iWARP connects only through rdma_cm, where perftest has a race of its own.
 		command = "env LD_PRELOAD=" + harness.C(t, "../../c/listen_first", "-shared", "-fPIC", "-ldl") + " " + command + " -R"
 	} else {
-		command += " -x 1"
+		command += " -x {gid}"
 	}
 	_, client := p.Talk(command, command+" {server}")
 	return client.Stdout

@@ -1,4 +1,4 @@
-// Usage: gloo DEVICE RANK RANKS
+// Usage: gloo DEVICE RANK RANKS GID_INDEX
 //
 // One rank of gloo's allreduce over its ibverbs transport, with every word checked.
 // The ranks meet through files in the working directory.
@@ -58,7 +58,7 @@ template <class Allreduce> static void check(const Context &context, int words)
 
 int main(int, char **argv)
 {
-	auto device = gloo::transport::ibverbs::CreateDevice({.name = argv[1], .port = 1, .index = 1});
+	auto device = gloo::transport::ibverbs::CreateDevice({.name = argv[1], .port = 1, .index = std::stoi(argv[4])});
 	auto context = std::make_shared<gloo::rendezvous::Context>(std::stoi(argv[2]), std::stoi(argv[3]));
 	gloo::rendezvous::FileStore store(".");
 

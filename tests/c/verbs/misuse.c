@@ -29,12 +29,15 @@ CASE(gid_table, "")
 	int n = ibv_query_gid_table(ctx, table, 8, 0);
 
 	CHECK(n > 0);
+	OK(ibv_query_port(ctx, 1, &port));
+	bool ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
 	for (int i = 0; i < n; i++) {
 		OK(ibv_query_gid_ex(ctx, 1, table[i].gid_index, &entry, 0));
 		OK(memcmp(&entry, &table[i], sizeof(entry)));
-		CHECK(entry.ndev_ifindex && (is_iwarp() || entry.gid_type == IBV_GID_TYPE_ROCE_V2));
+		EQUAL(entry.ndev_ifindex != 0, ethernet);
+		EQUAL(entry.gid_type != IBV_GID_TYPE_IB, ethernet && !is_iwarp());
 	}
-	OK(ibv_query_port(ctx, 1, &port));
+	CHECK(!ethernet || is_iwarp() || entry.gid_type == IBV_GID_TYPE_ROCE_V2);
 	EQUAL(ibv_query_gid_ex(ctx, 1, port.gid_tbl_len, &entry, 0), EINVAL);
 	if (n < port.gid_tbl_len)
 		EQUAL(ibv_query_gid_ex(ctx, 1, port.gid_tbl_len - 1, &entry, 0), ENODATA);

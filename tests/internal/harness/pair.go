@@ -29,13 +29,25 @@ type Endpoint struct {
 type Pair struct {
 	*Sandbox
 	Server, Client Endpoint
+	spec           string
+}
+
+// GID returns the index of the GID that has each device's address, or on InfiniBand its GUID.
+func (p *Pair) GID() string {
+	switch {
+	case strings.Contains(p.spec, "transport=ib"):
+		return "0"
+	case strings.Contains(p.spec, "gids=v1+v2"), strings.HasPrefix(p.spec, "mlx5") && !strings.Contains(p.spec, "gids="):
+		return "3"
+	}
+	return "1"
 }
 
 // NewPair makes a sandbox, and devices of the given SPEC in it. Flags go to the
 // client's `gsiwd run`, which in two of the topologies is also the server's.
 func NewPair(t testing.TB, topology Topology, spec string, flags ...string) *Pair {
 	t.Helper()
-	p := &Pair{Sandbox: New(t)}
+	p := &Pair{Sandbox: New(t), spec: spec}
 	device := strings.Join(flags, " ") + " --device " + spec
 	switch topology {
 	case OneDevice:
@@ -68,6 +80,7 @@ func endpoint(h *Host, n int, addr string) Endpoint {
 //	{dev}     the device of the side that runs the command
 //	{self}    that device's address
 //	{server}  the address of the server's device
+//	{gid}     the pair's GID
 func (p *Pair) Talk(serverCommand, clientCommand string) (server, client Result) {
 	p.t.Helper()
 	running := p.Server.Start(p.Expand(p.Server, serverCommand)...).AwaitListening()
@@ -77,5 +90,5 @@ func (p *Pair) Talk(serverCommand, clientCommand string) (server, client Result)
 
 // Expand returns the arguments of a command for one side, as Talk would run it.
 func (p *Pair) Expand(side Endpoint, command string) []string {
-	return strings.Fields(strings.NewReplacer("{dev}", side.Device, "{self}", side.Addr, "{server}", p.Server.Addr).Replace(command))
+	return strings.Fields(strings.NewReplacer("{dev}", side.Device, "{self}", side.Addr, "{server}", p.Server.Addr, "{gid}", p.GID()).Replace(command))
 }
