@@ -245,6 +245,7 @@ func (q *QP) receiveDatagram(p *rocev2.Packet) {
 	case refused == nil:
 		c := q.messageCompletion(p, op)
 		c.GRH, c.IPv4, c.SrcQPN = p.Route.HasGRH(), p.Route.Src.Addr().Is4(), p.SrcQPN
+		c.SGID = p.Route.Src
 		q.deliver(c, 0)
 	case refused.kind == noBuffer:
 		q.cfg.Counters.Discarded++

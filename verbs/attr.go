@@ -8,9 +8,16 @@ const (
 	RC QPType = 2
 	UC QPType = 3
 	UD QPType = 4
+
+	// A program asks for these as IBV_QPT_DRIVER.
+	DCI QPType = 0xf0 // an initiator of mlx5's DC
+	DCT QPType = 0xf1 // and a target
+	SRD QPType = 0xf2 // of efa
 )
 
-func (t QPType) String() string { return name(t, []string{RC: "RC", UC: "UC", UD: "UD"}) }
+func (t QPType) String() string {
+	return name(t, []string{RC: "RC", UC: "UC", UD: "UD", DCI: "DCI", DCT: "DCT", SRD: "SRD"})
+}
 
 // QPState is a queue pair's state.
 type QPState uint8

@@ -81,9 +81,12 @@ type Completion struct {
 
 	// On a UD queue pair the buffer starts with 40 bytes of network header,
 	// which Length includes. On InfiniBand they may hold nothing, and GRH is false.
-	GRH    bool
-	IPv4   bool
+	GRH  bool
+	IPv4 bool
+
+	// These are the sender's, for a receive on UD, DC or SRD.
 	SrcQPN QPN
+	SGID   GID
 
 	// These are the sender's, for a receive on InfiniBand.
 	SLID LID

@@ -63,7 +63,7 @@ type SendWR struct {
 	CompareAdd uint64
 	Swap       uint64
 
-	Dest Destination // on a UD queue pair
+	Dest Destination // on UD, DC and SRD
 	Bind Binding     // of BindWindow
 }
 
@@ -72,6 +72,8 @@ type Destination struct {
 	Addr AHAttr
 	QPN  QPN
 	QKey QKey
+	// DCKey takes the place of QKey for a DCI.
+	DCKey uint64
 }
 
 // Binding attaches a memory window to part of a region.

@@ -27,6 +27,11 @@ func describePacket(p *rocev2.Packet, truncated bool) string {
 	var b sentence
 	b.add(true, "%v, PSN %d", p.Opcode, p.PSN)
 	b.add(parts&rocev2.HasDETH != 0, ", Q_Key %#x", uint32(p.QKey))
+	b.add(p.Opcode.Service().HasPETH(), ", context %d/%d", p.Contexts.Initiator, p.Contexts.Target)
+	if offer, ok := rocev2.ParseOffer(p.Payload); p.Opcode.Op().IsControl() {
+		b.add(ok, ", key %#x, MTU %d", offer.Key, offer.MTU.Bytes())
+		return b.String()
+	}
 	b.add(parts&rocev2.HasRETH != 0, ", %s at %#x with key %v", count(int(p.DMALen), "byte"), p.VA, p.RKey)
 	b.add(parts&rocev2.HasAtomicETH != 0, ", the word at %#x with key %v", p.VA, p.RKey)
 	b.add(p.Opcode.Op() == rocev2.FetchAdd, ", add %#x", p.SwapAdd)

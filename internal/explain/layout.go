@@ -60,8 +60,10 @@ var (
 	crcLayout     = header("trailer", "crc:32")
 
 	// IBTA 9.2 and 9.3, in the order of the bits of rocev2.Parts.
-	bthLayout  = header("BTH", "opcode:8 solicited:1 mig_req:1 pad_count:2 version:4 p_key:16 fecn:1 becn:1 :6 dest_qp:24 ack_req:1 :7 psn:24")
-	extensions = []*trace.Layout{
+	bthLayout   = header("BTH", "opcode:8 solicited:1 mig_req:1 pad_count:2 version:4 p_key:16 fecn:1 becn:1 :6 dest_qp:24 ack_req:1 :7 psn:24")
+	pethLayout  = header("PETH", ":8 src_qp:24 initiator_context:32 target_context:32")
+	offerLayout = header("offer", "key:64 :24 mtu:8")
+	extensions  = []*trace.Layout{
 		header("DETH", "q_key:32 :8 src_qp:24"),
 		header("RETH", "va:64 r_key:32 dma_length:32"),
 		header("AtomicETH", "va:64 r_key:32 swap_add:64 compare:64"),
@@ -97,6 +99,11 @@ func (e *Event) headers() (list []*trace.Layout) {
 	case e.Kind == trace.KindPacket && len(b) >= rocev2.BTHLen:
 		h := (*rocev2.BTH)(b)
 		list = append(list, bthLayout)
+		if op := h.Opcode(); op.Service().HasPETH() && op.Parts() != 0 {
+			if list = append(list, pethLayout); op.Op() == rocev2.Connect {
+				list = append(list, offerLayout)
+			}
+		}
 		for i, l := range extensions {
 			if h.Opcode().Parts()&(rocev2.HasDETH<<i) != 0 {
 				list = append(list, l)

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"slices"
 
 	"gsiw/internal/mad"
@@ -15,8 +16,9 @@ const restartDistance = 1 << 16
 
 // flowKey names the packets from one host to one queue pair.
 type flowKey struct {
-	src, dst verbs.GID
-	qpn      verbs.QPN
+	src, dst        verbs.GID
+	qpn             verbs.QPN
+	rocev2.Contexts // of DC and SRD
 }
 
 // flow is what is known of those packets.
@@ -109,6 +111,10 @@ func (n *roceNarrator) packet(route rocev2.Route, b []byte, truncated, goodICRC 
 		e.mark(Malformed, "%v", err)
 	case p.Opcode.Service() == rocev2.UD:
 		n.followDatagram(&p, &e)
+	case p.Opcode.Op().IsControl():
+		if e.From.QPN = p.SrcQPN; p.Opcode.Op() == rocev2.Refuse {
+			e.mark(Rejection, "the receiver has no such QP or context, or has another key")
+		}
 	default:
 		n.followConnected(&p, &e)
 	}
@@ -163,8 +169,8 @@ func (n *roceNarrator) followDatagram(p *rocev2.Packet, e *Event) {
 		key := offerKey{dst, message.Remote}
 		if qpn, ok := n.offers[key]; ok {
 			delete(n.offers, key)
-			remember(n.flows, maxFlows, flowKey{src, dst, qpn}, &flow{sender: message.QPN})
-			remember(n.flows, maxFlows, flowKey{dst, src, message.QPN}, &flow{sender: qpn})
+			remember(n.flows, maxFlows, flowKey{src: src, dst: dst, qpn: qpn}, &flow{sender: message.QPN})
+			remember(n.flows, maxFlows, flowKey{src: dst, dst: src, qpn: message.QPN}, &flow{sender: qpn})
 		}
 	case *mad.REJ:
 		delete(n.offers, offerKey{dst, message.Remote})
@@ -182,8 +188,8 @@ func (n *roceNarrator) flow(key flowKey) *flow {
 }
 
 func (n *roceNarrator) followConnected(p *rocev2.Packet, e *Event) {
-	f := n.flow(flowKey{p.Route.Src, p.Route.Dst, p.DestQPN})
-	if f.sender == 0 {
+	f := n.flow(flowKey{p.Route.Src, p.Route.Dst, p.DestQPN, p.Contexts})
+	if f.sender = cmp.Or(p.SrcQPN, f.sender); f.sender == 0 {
 		n.pair(p, f)
 	}
 	e.From.QPN = f.sender
@@ -211,7 +217,7 @@ func (n *roceNarrator) pair(p *rocev2.Packet, f *flow) {
 		return
 	}
 	if responder := n.unpaired[requestKey{p.Route.Dst, p.Route.Src, p.PSN}]; responder != 0 {
-		if back := n.flow(flowKey{p.Route.Dst, p.Route.Src, responder}); back.sender == 0 {
+		if back := n.flow(flowKey{src: p.Route.Dst, dst: p.Route.Src, qpn: responder}); back.sender == 0 {
 			f.sender, back.sender = responder, p.DestQPN
 		}
 	}

@@ -172,7 +172,9 @@ func TestTraceStreams(t *testing.T) {
 func TestLayoutsAreAsLongAsTheirHeaders(t *testing.T) {
 	length := func(kind trace.Kind, b ...byte) (n int) {
 		for _, l := range (&Event{Kind: kind, Bytes: append(b, make([]byte, rocev2.BTHLen)...)}).headers() {
-			n += lengthOf(l)
+			if l != offerLayout { // which is a payload
+				n += lengthOf(l)
+			}
 		}
 		return n
 	}

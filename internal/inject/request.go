@@ -36,7 +36,7 @@ func (in *Injector) Send(q *nic.QP, wr *verbs.SendWR) qp.Verdict {
 	}
 	s := subject(q.Port(), q)
 	s.Length = fault.Optional[uint64]{Value: lengthOf(wr), Set: true}
-	if s.Op = fault.OpOf(wr.Opcode); q.Config().Type == verbs.UD {
+	if s.Op = fault.OpOf(wr.Opcode); q.Config().Type == verbs.UD || q.HasPeers() {
 		s.Peer = q.Port().Net().PeerAddr(wr.Dest.Addr.DGID, wr.Dest.Addr.DLID)
 	}
 	for _, a := range in.match(fault.LevelDevice, &s) {

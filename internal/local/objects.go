@@ -83,10 +83,14 @@ func (q *QP) Ready(attr verbs.QPAttr) error {
 		requester = verbs.AttrTimeout | verbs.AttrRetryCount | verbs.AttrRNRRetry | verbs.AttrMaxRdAtomic
 		port      = verbs.AttrPort | verbs.AttrPKeyIndex
 	)
-	steps := map[verbs.QPType][3]verbs.QPAttrMask{
+	steps := map[verbs.QPType][]verbs.QPAttrMask{
 		verbs.RC: {port | verbs.AttrAccess, connected | responder, verbs.AttrSQPSN | requester},
 		verbs.UC: {port | verbs.AttrAccess, connected, verbs.AttrSQPSN},
 		verbs.UD: {port | verbs.AttrQKey, 0, verbs.AttrSQPSN},
+
+		verbs.SRD: {port | verbs.AttrQKey, 0, verbs.AttrSQPSN | verbs.AttrRNRRetry},
+		verbs.DCI: {port, verbs.AttrPathMTU, verbs.AttrSQPSN | requester},
+		verbs.DCT: {port | verbs.AttrAccess, verbs.AttrAddr | verbs.AttrPathMTU | verbs.AttrMinRNRTimer},
 	}
 	for i, mask := range steps[q.Config().Type] {
 		attr.State = verbs.StateInit + verbs.QPState(i)

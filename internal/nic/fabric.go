@@ -25,6 +25,7 @@ type Fabric struct {
 	Observers []Observer
 	// Steps adds the events of each request and packet, which are too many to make for nobody.
 	Steps bool
+	Seed  uint64 // of what a device leaves to chance
 
 	batch     *qp.Batch
 	nextIndex uint32

@@ -75,7 +75,7 @@ func (p *Port) wrongVersion(route *rocev2.Route, dest verbs.QPN) bool {
 	switch {
 	case !p.link.RoCEv1:
 		problem.Reason = fmt.Sprintf("%v sent it from a RoCE v1 GID, and this port has only RoCE v2", route.Src)
-	case q == nil || q.cfg.Type == verbs.UD || q.State() < verbs.StateRTR || p.IsV1(int(q.Query().Addr.SGIDIndex)) == route.V1:
+	case q == nil || q.cfg.Type == verbs.UD || q.HasPeers() || q.State() < verbs.StateRTR || p.IsV1(int(q.Query().Addr.SGIDIndex)) == route.V1:
 		return false
 	default:
 		problem.Reason = fmt.Sprintf("%v sent it from a %s GID, and this QP's GID index %d is of %s",

@@ -33,13 +33,13 @@ func (q *QP) Attach(s *network.Stream, p qp.StreamParams, early []byte) error {
 		return verbs.Errorf(syscall.ECONNRESET, "the connection to %v has closed", s.Remote())
 	}
 	q.mss = s.MSS()
-	if err := q.core.Connect(p); err != nil {
+	if err := q.plain.Connect(p); err != nil {
 		return err
 	}
 	c := &connection{qp: q, stream: s}
 	c.repeat = q.fabric().NewTimer(c.repeatRTR())
 	q.conn, q.port, q.peer = c, port, s.Remote().Addr()
-	q.core.SetCounters(&port.net.Counters.Counters)
+	q.plain.SetCounters(&port.net.Counters.Counters)
 	s.Attach(c, &q.flow, p.CRC)
 	if s.Peer() == nil && p.Initiator {
 		c.repeat.Set(firstRepeat)
@@ -66,7 +66,7 @@ const (
 func (c *connection) repeatRTR() func() {
 	wait := firstRepeat
 	return func() {
-		c.qp.core.RepeatRTR()
+		c.qp.plain.RepeatRTR()
 		if wait *= repeatBackoff; wait <= lastRepeat {
 			c.repeat.Set(wait)
 		}
@@ -80,7 +80,7 @@ func (q *QP) turnIWARP() int {
 			credit = 1
 		}
 	}
-	if q.core.Transmit(q.fabric().Now(), credit) {
+	if q.plain.Transmit(q.fabric().Now(), credit) {
 		q.sender.Wake()
 	}
 	size := batch.Size()
@@ -90,7 +90,7 @@ func (q *QP) turnIWARP() int {
 		}
 		c.stream.Send(batch)
 	}
-	if q.State() == verbs.StateErr && !q.core.Terminating() {
+	if q.State() == verbs.StateErr && !q.plain.Terminating() {
 		q.closeStream()
 	}
 	q.schedule()
@@ -113,14 +113,14 @@ func (c *connection) Receive(data []byte, frames []qp.Frame, unsealed bool) {
 	if peer := c.stream.Peer(); peer != nil {
 		q.heard, c.arriving = peer.Flow(), frames
 	}
-	q.core.ReceiveStream(data, !unsealed)
+	q.plain.ReceiveStream(data, !unsealed)
 	q.heard, c.arriving = nil, nil
 	q.schedule()
 }
 
 func (c *connection) Sent(requests int) {
 	if requests > 0 {
-		c.qp.core.Sent(requests)
+		c.qp.plain.Sent(requests)
 	}
 	if c.blocked {
 		c.qp.sender.Wake()
@@ -130,6 +130,6 @@ func (c *connection) Sent(requests int) {
 func (c *connection) Disconnected(status verbs.Status, f *verbs.Failure) {
 	c.repeat.Stop()
 	c.qp.conn = nil
-	c.qp.core.Disconnected(status, f)
+	c.qp.plain.Disconnected(status, f)
 	c.qp.schedule()
 }

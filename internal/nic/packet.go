@@ -6,6 +6,7 @@ import (
 
 	"gsiw/internal/infiniband"
 	"gsiw/internal/network"
+	"gsiw/internal/transport/peers"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
@@ -36,6 +37,9 @@ func (p receiver) Receive(from *network.Flow, packets []rocev2.Packet) {
 			q.receive(from, packets)
 		} else {
 			p.net.Counters.NoQP += uint64(len(packets))
+			if answer, ok := peers.Refusal(&packets[0]); ok {
+				p.net.SendPacket(answer)
+			}
 		}
 	}
 }

@@ -21,6 +21,7 @@ type QPConfig struct {
 	SignalAll      bool
 	SendCQ, RecvCQ *CQ
 	SRQ            *SRQ
+	DCKey          uint64 // of a DCT
 	// Queues makes the rings, once the request is accepted and has its number.
 	// It may raise the sizes in granted. With an SRQ the RecvRing is not used.
 	Queues func(q *QP, granted *verbs.QPCap) (SendRing, RecvRing, error)
@@ -32,15 +33,19 @@ type QPConfig struct {
 
 // QP is a queue pair.
 type QP struct {
-	pd   *PD
-	ctx  *Context
-	cfg  QPConfig
-	num  verbs.QPN
-	flow network.Flow
-	core *qp.QP
-	port *Port
-	peer netip.Addr
-	pkey infiniband.PKey
+	// Knows is as in peers.Options. It is set while the rings are made, or never.
+	Knows func(verbs.GID) bool
+
+	pd    *PD
+	ctx   *Context
+	cfg   QPConfig
+	num   verbs.QPN
+	flow  network.Flow
+	core  Transport
+	plain *qp.QP // core again, if it is of that type
+	port  *Port
+	peer  netip.Addr
+	pkey  infiniband.PKey
 
 	sq, rq   *reset.Doorbell
 	sendRing SendRing
@@ -91,8 +96,12 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 func (c *Context) checkQP(cfg *QPConfig) error {
 	var err error
 	switch cfg.Type {
-	case verbs.RC:
+	case verbs.RC, verbs.DCI, verbs.SRD:
 		err = c.usable()
+	case verbs.DCT:
+		if err = c.usable(); cfg.SRQ == nil {
+			err = invalid("a DCT needs an SRQ")
+		}
 	case verbs.UC:
 		err = c.allow(FeatureUC, "UC QPs")
 	case verbs.UD:
@@ -129,7 +138,7 @@ func (q *QP) build(sq SendRing, rq RecvRing) {
 		f.watchDoorbell(q.sq, q.origin())
 		f.watchDoorbell(q.rq, q.origin())
 	}
-	q.core, q.sendRing, q.recvRing = qp.New(core), sq, rq
+	q.core, q.sendRing, q.recvRing = q.newTransport(core), sq, rq
 	q.timer = f.NewTimer(q.expire)
 	q.sender, q.answerer = f.NewTask(engine.Request, q.turn), f.NewTask(engine.Answer, q.answer)
 	f.qpOrder++
@@ -290,7 +299,7 @@ func (q *QP) newPath(a *verbs.QPAttr, mask verbs.QPAttrMask) (port *Port, _ *qp.
 			return nil, nil, err
 		}
 	}
-	if mask&verbs.AttrAddr == 0 || q.iWARP() {
+	if mask&verbs.AttrAddr == 0 || q.iWARP() || q.HasPeers() {
 		return port, nil, nil
 	}
 	port, path, err := d.resolve(&a.Addr)

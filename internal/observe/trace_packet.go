@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"slices"
 
 	"gsiw/internal/network"
@@ -47,7 +48,7 @@ func (s spans) find(psn verbs.PSN) *span {
 	for i := len(s) - 1; i >= 0; i-- {
 		if n := psn.Sub(s[i].first); n >= 0 && n < s[i].packets {
 			return &s[i]
-		} else if n >= 0 {
+		} else if n >= 0 && n < keptSpans { // one that is further off belongs to another context
 			break
 		}
 	}
@@ -89,7 +90,7 @@ func (o *qpTracer) packetArrived(p *rocev2.Packet) {
 }
 
 func (o *qpTracer) sender(p *rocev2.Packet) verbs.QPN {
-	if p.Opcode.Service() == rocev2.UD {
+	if p.Opcode.Service() == rocev2.UD || o.qp.HasPeers() {
 		return p.SrcQPN
 	}
 	return o.qp.Query().DestQPN
@@ -110,7 +111,7 @@ func (o *qpTracer) foreignSpan(p *rocev2.Packet) *span {
 		}
 		return previous
 	case rocev2.ReadRequest:
-		mtu := o.qp.Query().PathMTU.Bytes()
+		mtu := cmp.Or(o.qp.Query().PathMTU, o.qp.Port().Link().MTU).Bytes()
 		s.packets = max(1, (int(p.DMALen)+mtu-1)/mtu)
 	}
 	s.id = o.newID()
@@ -153,6 +154,7 @@ func (t *tracer) outbound(r *trace.Record, b *network.Burst, p *rocev2.Packet) {
 	r.PID, r.QPN = b.Flow.PID, b.Flow.QPN
 	switch o := t.qps[b.Flow.Order]; {
 	case o == nil: // destroyed while its packet was held
+	case p.Opcode.Op().IsControl():
 	case p.Opcode.Op().IsResponse():
 		r.Request = o.requestsOf(t.qpAt(to, p.DestQPN)).find(p.PSN).request()
 	default:
@@ -171,7 +173,7 @@ func (t *tracer) inbound(r *trace.Record, port *network.Port, p *rocev2.Packet) 
 	r.PID, r.PeerQPN = o.qp.Context().PID(), o.sender(p)
 	if p.Opcode.Op().IsResponse() {
 		r.Request = o.own.find(p.PSN).request()
-	} else {
+	} else if !p.Opcode.Op().IsControl() {
 		s := o.foreignSpan(p)
 		r.Request, r.Retry = s.request(), s.see(p.PSN)
 	}

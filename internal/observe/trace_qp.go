@@ -1,6 +1,8 @@
 package observe
 
 import (
+	"slices"
+
 	"gsiw/internal/fifo"
 	"gsiw/internal/nic"
 	"gsiw/internal/trace"
@@ -12,8 +14,8 @@ type qpTracer struct {
 	*tracer
 	qp *nic.QP
 
-	sends, recvs fifo.Queue[tracedRequest] // fetched, and not complete
-	arriving     trace.ID                  // the request that the QP is receiving
+	sends, recvs []tracedRequest // fetched, and not complete
+	arriving     trace.ID        // the request that the QP is receiving
 
 	own, foreign spans // RoCE: its requests, and those from another machine
 
@@ -24,7 +26,10 @@ type qpTracer struct {
 	unfinished trace.ID             // a request from another machine
 }
 
-type tracedRequest struct{ id, cause trace.ID }
+type tracedRequest struct {
+	id, cause trace.ID
+	wrID      uint64
+}
 
 // observe completes r, which says whom the event concerns, and adds it.
 func (o *qpTracer) observe(event nic.Event, r trace.Record) {
@@ -64,7 +69,7 @@ func (o *qpTracer) fetched(e nic.Fetched, r trace.Record) {
 		r.Op, r.Queue, r.WRID = wr.Opcode.String(), "sq", trace.Hex(wr.ID)
 		r.Length, r.Addr, r.Key = sgeBytes(wr.SGEs)+uint64(len(wr.Data)), trace.Hex(wr.RemoteAddr), trace.Hex(wr.RKey)
 		r.Flags = flagNames(uint32(wr.Flags), []string{"fence", "signaled", "solicited", "inline"})
-		o.sends.Push(tracedRequest{id: r.Request})
+		o.sends = append(o.sends, tracedRequest{id: r.Request, wrID: wr.ID})
 	} else {
 		r.Op, r.Queue, r.WRID, r.Length = trace.OpRecv, "rq", trace.Hex(e.Recv.ID), sgeBytes(e.Recv.SGEs)
 		if o.qp.State() != verbs.StateErr { // or it is only being flushed
@@ -73,7 +78,7 @@ func (o *qpTracer) fetched(e nic.Fetched, r trace.Record) {
 		if s := o.qp.Config().SRQ; s != nil {
 			r.SRQ = s.Num()
 		}
-		o.recvs.Push(tracedRequest{r.Request, r.Cause})
+		o.recvs = append(o.recvs, tracedRequest{r.Request, r.Cause, e.Recv.ID})
 	}
 	o.add(r, e.WQE.Layouts...)
 }
@@ -90,8 +95,12 @@ func (o *qpTracer) completed(c *verbs.Completion, r trace.Record) {
 	if r.Kind, r.Op, r.Queue = trace.KindDone, c.Opcode.String(), "sq"; c.Recv {
 		r.Op, r.Queue, queue = trace.OpRecv, "rq", &o.recvs
 	}
-	request := queue.Pop()
-	r.Request, r.Cause = request.id, request.cause
+	// It is the oldest, unless the QP has many peers.
+	if i := slices.IndexFunc(*queue, func(r tracedRequest) bool { return r.wrID == c.ID }); i >= 0 {
+		r.Request, r.Cause = (*queue)[i].id, (*queue)[i].cause
+		copy((*queue)[1:], (*queue)[:i])
+		*queue = (*queue)[1:]
+	}
 	r.WRID, r.Length, r.Status = trace.Hex(c.ID), uint64(c.Length), c.Status.String()
 	if c.Failure != nil {
 		r.Reason = c.Failure.Reason

@@ -72,6 +72,9 @@ type Context interface {
 	CreateQP(*Call, *QPSpec) (QP, error)
 	CreateSRQ(*Call, *SRQSpec) (SRQ, error)
 
+	// DriverQP says what a create_qp of type IBV_QPT_DRIVER is for, with the key of a DCT.
+	DriverQP(*Call) (t verbs.QPType, dcKey uint64, err error)
+
 	// A provider that allocates a ring may send that ring's size in place of the
 	// program's request. These turn it into a size to hold against the device's
 	// limits. The specs below still get what was sent.
@@ -190,6 +193,10 @@ type Routine struct{ Err error }
 
 func (r Routine) Error() string { return r.Err.Error() }
 func (r Routine) Unwrap() error { return r.Err }
+
+func (Base) DriverQP(*Call) (verbs.QPType, uint64, error) {
+	return 0, 0, verbs.Errorf(syscall.EOPNOTSUPP, "the driver has no QP types of its own")
+}
 
 // NeedRoom refuses a command that has no room for a response of type T.
 func NeedRoom[T any](c *Call) error {

@@ -23,7 +23,7 @@ type Tap func(f *nic.Fabric, next network.Link) network.Link
 // New returns a rack on a switch, which others may share. seed decides its
 // random faults. The taps see each burst in the order given.
 func New(sw *network.Switch, seed uint64, taps ...Tap) *Rack {
-	f := &nic.Fabric{Engine: sw.Engine(), Switch: sw, Link: sw}
+	f := &nic.Fabric{Engine: sw.Engine(), Switch: sw, Link: sw, Seed: seed}
 	for i := range taps {
 		f.Link = taps[len(taps)-1-i](f, f.Link)
 	}

@@ -92,6 +92,10 @@ var ops = [32]struct {
 	FetchAdd:           {"fetch_add", HasAtomicETH},
 	SendLastInv:        {"send_last_inv", HasIETH | HasPayload},
 	SendOnlyInv:        {"send_only_inv", HasIETH | HasPayload},
+	Connect:            {name: "connect"},
+	Accept:             {name: "accept"},
+	Refuse:             {name: "refuse"},
+	Close:              {name: "close"},
 	AtomicWrite:        {"atomic_write", HasRETH | HasPayload},
 }
 
@@ -106,6 +110,10 @@ func (s Service) String() string {
 		return "UC"
 	case UD:
 		return "UD"
+	case DC:
+		return "DC"
+	case SRD:
+		return "SRD"
 	}
 	return fmt.Sprintf("service %d", uint8(s))
 }
@@ -131,7 +139,9 @@ func (o Opcode) Op() Op { return Op(o & 0x1f) }
 func (o Opcode) Parts() Parts {
 	op := o.Op()
 	switch s := o.Service(); {
-	case s == RC, s == UC && op <= WriteOnlyImm:
+	case s.HasPETH() && op.IsControl():
+		return HasPayload
+	case s.HasPETH() && op < Connect, s == RC, s == UC && op <= WriteOnlyImm:
 		return ops[op].parts
 	case s == UD && (op == SendOnly || op == SendOnlyImm):
 		return ops[op].parts | HasDETH
@@ -144,7 +154,9 @@ func (o Opcode) HeaderLen() int { return int(headerLens[o]) }
 
 var headerLens = func() (lens [256]uint8) {
 	for o := range lens {
-		lens[o] = BTHLen
+		if lens[o] = BTHLen; Opcode(o).Service().HasPETH() && Opcode(o).Parts() != 0 {
+			lens[o] += pethLen
+		}
 		for i, n := range []uint8{DETHLen, RETHLen, AtomicETHLen, AETHLen, AtomicAckETHLen, ImmDtLen, IETHLen} {
 			if Opcode(o).Parts()&(HasDETH<<i) != 0 {
 				lens[o] += n

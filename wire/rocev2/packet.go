@@ -41,7 +41,9 @@ type Packet struct {
 
 	// DETH
 	QKey   verbs.QKey
-	SrcQPN verbs.QPN
+	SrcQPN verbs.QPN // in a PETH too
+
+	Contexts Contexts // PETH
 
 	Imm        uint32    // ImmDt
 	Invalidate verbs.Key // IETH
@@ -95,6 +97,9 @@ func (p *Packet) Decode(datagram []byte) error {
 }
 
 func (p *Packet) decodeExtensions(parts Parts, b []byte) {
+	if p.Opcode.Service().HasPETH() {
+		b = p.decodePETH(b)
+	}
 	if parts&HasDETH != 0 {
 		h := (*DETH)(b)
 		p.QKey, p.SrcQPN, b = h.QKey(), h.SrcQPN(), b[DETHLen:]
@@ -145,6 +150,9 @@ func (p *Packet) appendHeaders(b []byte) []byte {
 	b = append24(b, flag(p.AckReq, bthAckReq), uint32(p.PSN))
 
 	parts := p.Opcode.Parts()
+	if p.Opcode.Service().HasPETH() && parts != 0 {
+		b = p.appendPETH(b)
+	}
 	if parts&HasDETH != 0 {
 		b = be.AppendUint32(b, uint32(p.QKey))
 		b = append24(b, 0, uint32(p.SrcQPN))

@@ -86,6 +86,9 @@ func sample(o Opcode, route Route) Packet {
 	if parts&HasDETH != 0 {
 		p.QKey, p.SrcQPN = 0x80010000, 0x123456
 	}
+	if o.Service().HasPETH() {
+		p.SrcQPN, p.Contexts = 0x123456, Contexts{1 << 31, 11}
+	}
 	if parts&HasRETH != 0 {
 		p.VA, p.RKey, p.DMALen = 1<<60|1, 2, 3
 	}
@@ -123,7 +126,7 @@ func TestEveryOpcode(t *testing.T) {
 		}
 		valid[want.Opcode.Service()]++
 	}
-	if want := map[Service]int{RC: 24, UC: 12, UD: 2}; !reflect.DeepEqual(valid, want) {
+	if want := map[Service]int{RC: 24, UC: 12, UD: 2, DC: 27, SRD: 27}; !reflect.DeepEqual(valid, want) {
 		t.Errorf("valid opcodes: %v, want %v", valid, want)
 	}
 }

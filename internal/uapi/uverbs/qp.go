@@ -33,10 +33,10 @@ func (c *call) exCreateQP(req *exCreateQPReq) (resp exCreateQPResp, err error) {
 
 func (c *call) checkQPType(t verbs.QPType) error {
 	switch t {
-	case verbs.RC, verbs.UC, verbs.UD:
+	case verbs.RC, verbs.UC, verbs.UD, qpDriver:
 		return nil
-	case qpRawPacket, qpXRCSend, qpXRCRecv, qpDriver:
-		return verbs.Errorf(unix.EOPNOTSUPP, "%s has no raw packet, XRC or driver-specific QPs", c.dev.Name())
+	case qpRawPacket, qpXRCSend, qpXRCRecv:
+		return verbs.Errorf(unix.EOPNOTSUPP, "%s has no raw packet or XRC QPs", c.dev.Name())
 	}
 	return verbs.Errorf(unix.EINVAL, "%d is not a QP type", t)
 }
@@ -51,13 +51,17 @@ func (c *call) createQP(req *createQPReq) (createQPResp, error) {
 		req.Cap.MaxRecvWR, req.Cap.MaxRecvSGE = 0, 0
 	}
 	err := cmp.Or(c.checkQPType(req.Type), srqErr, recvErr, sendErr, pdErr)
+	var dcKey uint64
+	if err == nil && req.Type == qpDriver {
+		req.Type, dcKey, err = c.driver.DriverQP(&c.private)
+	}
 	if err != nil {
 		return createQPResp{}, err
 	}
 	q := &queuePair{async: source{element: req.UserHandle}}
 	q.QP, err = pd.CreateQP(nic.QPConfig{
 		Type: req.Type, Cap: c.driver.AskedCap(req.Cap), SignalAll: req.SignalAll != 0,
-		SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ, SRQ: srq.SRQ,
+		SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ, SRQ: srq.SRQ, DCKey: dcKey,
 		Event: c.objectEvents(&q.async),
 		Queues: func(core *nic.QP, granted *verbs.QPCap) (sq nic.SendRing, rq nic.RecvRing, err error) {
 			spec := profile.QPSpec{QP: core, Cap: req.Cap, SendCQ: sendCQ.ring, RecvCQ: recvCQ.ring, SRQ: srq.ring}

@@ -1,0 +1,57 @@
+package nic
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"gsiw/internal/transport/peers"
+	"gsiw/qp"
+	"gsiw/verbs"
+	"gsiw/wire/rocev2"
+)
+
+// Transport is the protocol of a QP. Each method is as in qp.QP, which is RC, UC and UD.
+type Transport interface {
+	State() verbs.QPState
+	Query() verbs.QPAttr
+	CheckModify(*verbs.QPAttr, verbs.QPAttrMask) error
+	Modify(*verbs.QPAttr, verbs.QPAttrMask, *qp.Path)
+	SetCounters(*qp.Counters)
+	FirstPSNs() (sq, rq verbs.PSN)
+	Close()
+
+	Doorbell()
+	Hold(bool)
+	Transmit(now time.Duration, credit int) (more bool)
+	Answer()
+	Answering() bool
+	Receive(now time.Duration, packets []rocev2.Packet)
+	Deadline() time.Duration
+	Expire(now time.Duration)
+
+	Fail(verbs.Event, *verbs.Failure)
+	Halt()
+	Flush()
+	Watching() bool
+
+	InFlight() int
+	Starved() bool
+	Outstanding() int
+	PostedSends() int
+	PostedReceives() int
+}
+
+// HasPeers reports whether the QP is of DC or SRD, and so reliable but connected to nobody.
+func (q *QP) HasPeers() bool { return q.cfg.Type >= verbs.DCI }
+
+func (q *QP) newTransport(cfg qp.Config) Transport {
+	if !q.HasPeers() {
+		q.plain = qp.New(cfg)
+		return q.plain
+	}
+	opts := peers.Options{DCKey: q.cfg.DCKey, Knows: q.Knows}
+	if cfg.Type == verbs.SRD && q.ctx.dev.Model().Quirks.Shuffles {
+		opts.Shuffle = rand.New(rand.NewPCG(q.fabric().Seed, uint64(q.fabric().qpOrder)))
+	}
+	return peers.New(cfg, opts)
+}
