@@ -315,16 +315,16 @@ func TestFaultPackets(t *testing.T) {
 	})
 }
 
-// Whichever command a reset or a removal comes before, the program is told, and gsiwd lives.
+// Whichever command a reset comes before, the program is told, and gsiwd lives.
 func TestFaultOnEachCommand(t *testing.T) {
 	t.Parallel()
 	for _, profile := range cmProfiles {
 		for verb := range strings.FieldsSeq("create_id bind_addr listen resolve_addr resolve_route connect accept init_qp_attr create_qp reg_mr") {
 			s := harness.New(t)
-			s.Run("--report report.json --device "+profile+",name=a,addr=127.0.0.2 --device "+profile+",name=b,addr=127.0.0.3 --fault remove,dev=a+b,on="+verb,
+			s.Run("--report report.json --device "+profile+",name=a,addr=127.0.0.2 --device "+profile+",name=b,addr=127.0.0.3 --fault reset,dev=a+b,on="+verb,
 				"sh", "-c", `"$@"; :`, "sh", harness.C(t, "probe"), "127.0.0.2", "127.0.0.3", "connect", "close").OK().Contains("fired once")
-			if !strings.Contains(s.ReadFile("report.json"), `"state": "removed"`) {
-				t.Errorf("%s: on=%s removed no device", profile, verb)
+			if !strings.Contains(s.ReadFile("report.json"), `"resets": 1`) {
+				t.Errorf("%s: on=%s reset no device", profile, verb)
 			}
 		}
 	}

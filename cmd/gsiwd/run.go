@@ -14,6 +14,7 @@ import (
 	"gsiw/internal/doctor"
 	"gsiw/internal/intercept"
 	"gsiw/internal/observe"
+	"gsiw/internal/sweep"
 )
 
 // problemsShown is how many reasons a failed run gives without --verbose.
@@ -25,7 +26,7 @@ type runFlags struct {
 	each, shared bool
 
 	keepScheduler, restartSyscalls, noPtrace bool
-	attach                                   string
+	attach, programLog                       string
 }
 
 func (f *runFlags) register(cmd *cobra.Command) {
@@ -58,6 +59,8 @@ func newRunCommand() *cobra.Command {
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&flags.shared, "shared", false, "use one daemon for all your runs on this machine that have this flag, as under srun")
 	cmd.Flags().StringVar(&flags.attach, "attach", "", "use the devices of the gsiwd serve at `SOCKET`")
+	cmd.Flags().StringVar(&flags.programLog, sweep.LogFlag, "", "for sweep: say in `FILE` how each program that used a device ended")
+	cmd.Flags().Lookup(sweep.LogFlag).Hidden = true
 	return cmd
 }
 
@@ -89,6 +92,11 @@ func (f *runFlags) start(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	command := f.command(args, opts)
+	if file, err := createOutput(f.programLog); err != nil {
+		return err
+	} else if file != nil {
+		command.Watcher = sweep.NewLog(file)
+	}
 	if !cmd.Flags().Changed("attach") {
 		return f.supervise(opts, command)
 	}

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -25,6 +28,7 @@ type sweepFlags struct {
 	depths []uint
 	json   bool
 	junit  string
+	only   []string
 }
 
 func newSweepCommand() *cobra.Command {
@@ -33,16 +37,19 @@ func newSweepCommand() *cobra.Command {
 		Use:   "sweep [flags] -- COMMAND...",
 		Short: "Run a command once for each point at which its device could fail",
 		Long: "Sweep runs COMMAND once to learn which verbs and work requests it uses. It then runs it\n" +
-			"with each of those calls failing, and with a reset, a lost port and a completion error\n" +
-			"at several depths. It exits with 1 if COMMAND ever crashed or hung, and prints the\n" +
-			"gsiwd run line that makes it happen again.",
-		Example: "  gsiwd sweep -- ./app\n  gsiwd sweep --device siw --depth 0,1000 --junit sweep.xml -- ./app",
+			"with each of those calls failing, and with a reset, a lost port, flaps, lost packets and\n" +
+			"a completion error at several depths; with --nodes, also a partition, a kill and a freeze\n" +
+			"of each node. It exits with 1 if a program ever crashed or hung, names it, and prints\n" +
+			"the gsiwd run line that makes it happen again.",
+		Example: "  gsiwd sweep -- ./app\n  gsiwd sweep --only comm=server -- ./test.sh\n  gsiwd sweep --device siw --depth 0,1000 --junit sweep.xml -- ./app",
 		Args:    needCommand,
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.sweep(cmd, args) },
 	}
 	f.register(cmd)
 	flags := cmd.Flags()
 	flags.VisitAll(func(flag *pflag.Flag) { f.ofRun = append(f.ofRun, flag.Name) })
+	flags.StringArrayVar(&f.only, "only", nil, "keep the faults to what `SELECTORS` pick: comm=NAME, node=NAME or dev=NAME")
+	flags.DurationVar(&f.opts.Outage, "outage", 3*time.Second, "how long a long flap, a partition and a freeze last")
 	flags.IntVar(&f.opts.MaxRuns, "max-runs", 200, "try at most `N` faults")
 	flags.IntVarP(&f.opts.Jobs, "jobs", "j", 1, "make `N` runs at once, if COMMAND shares no ports or files with itself")
 	flags.DurationVar(&f.opts.Timeout, "timeout", 0, "call a run hung after this long (default: ten times the clean run, plus 10s)")
@@ -97,20 +104,25 @@ func (f *sweepFlags) prepare(flags *pflag.FlagSet, command []string) error {
 		return errors.New("each run of a sweep has its own private devices, so leave out listen=")
 	case f.file.Trace != "":
 		return fmt.Errorf("each run of a sweep would overwrite the trace that %s names; --trace records the clean run", f.configPath)
-	case f.opts.MaxRuns < 1 || f.opts.Jobs < 1 || f.opts.Timeout < 0:
-		return errors.New("--max-runs, --jobs and --timeout must be above zero")
+	case f.opts.MaxRuns < 1 || f.opts.Jobs < 1 || f.opts.Timeout < 0 || f.opts.Outage <= 0:
+		return errors.New("--max-runs, --jobs, --outage and --timeout must be above zero")
 	}
 	o := &f.opts
 	o.Command, o.Progress = command, os.Stderr
 	flags.Visit(func(flag *pflag.Flag) {
 		if slices.Contains(cleanRunFlags, flag.Name) {
 			o.CleanFlags = append(o.CleanFlags, spell(flag)...)
-		} else if slices.Contains(f.ofRun, flag.Name) && flag.Name != "report" {
+		} else if slices.Contains(f.ofRun, flag.Name) && flag.Name != "report" && flag.Name != "seed" {
 			o.Flags = append(o.Flags, spell(flag)...)
 		}
 	})
-	if f.needsSeed(texts(f.file.Faults)...) {
-		o.Flags = append(o.Flags, "--seed", fmt.Sprint(opts.Seed))
+	o.Seed, o.Seeded = opts.Seed, flags.Changed("seed") || f.needsSeed(texts(f.file.Faults)...)
+	if len(f.only) > 0 {
+		only, err := sweep.ParseOnly(strings.Join(f.only, ","))
+		if err != nil {
+			return fmt.Errorf("--only: %w", cmp.Or(errors.Unwrap(err), err))
+		}
+		o.Only = &only
 	}
 	for _, depth := range slices.Compact(slices.Sorted(slices.Values(f.depths))) {
 		o.Depths = append(o.Depths, uint64(depth))

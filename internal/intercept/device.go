@@ -18,6 +18,12 @@ func (c *call) openNode(name string, node unix.Stat_t, flags int) result {
 	if err := c.attach(nil); err != nil {
 		return status(err)
 	}
+	if c.watcher != nil {
+		c.watcher.Opened(c.process.PID(), c.process.Name())
+		if !c.noPtrace {
+			_ = c.tracer.follow(c.thread()) // if not, its status stays unknown
+		}
+	}
 	c.files.reap()
 	file, err := c.kernel.Open(c, name)
 	if err != nil {

@@ -29,7 +29,8 @@ type common struct {
 	settles bool // see listener.settle
 
 	tracer     *tracer
-	noPtrace   bool // see Options
+	watcher    Watcher // may be nil
+	noPtrace   bool    // see Options
 	restartAll bool
 
 	processes processTable
@@ -46,7 +47,7 @@ func newCommon(tracer *tracer, opts Options) (*common, error) {
 	}
 	c := &common{
 		log: cmp.Or(opts.Log, zap.NewNop()), traps: map[int32]trap{}, settles: dropsResponses(),
-		tracer: tracer, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll, files: files, users: &tracer.users,
+		tracer: tracer, watcher: opts.Watcher, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll, files: files, users: &tracer.users,
 	}
 	for _, t := range append(allTraps(), unameTrap()) {
 		c.traps[int32(t.nr)] = t

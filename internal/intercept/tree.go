@@ -36,8 +36,17 @@ type Options struct {
 	// Programs that hold a device then have a moment to notice, and are killed:
 	// one that polls for a completion would never find out.
 	KernelLost <-chan struct{}
-	// Log may be nil.
-	Log *zap.Logger
+	// Log and Watcher may be nil.
+	Log     *zap.Logger
+	Watcher Watcher
+}
+
+// Watcher hears of the processes that use a device. They are traced if they can
+// be, since otherwise only a parent learns how one has ended.
+type Watcher interface {
+	Opened(pid int, name string)
+	// Ended is called for other processes and threads too.
+	Ended(pid, code int, signal syscall.Signal)
 }
 
 // Status is how a process ended.
@@ -172,6 +181,9 @@ func (t *Tree) reap() {
 		}
 		if err != nil {
 			continue
+		}
+		if s := StatusOf(ws); t.server.watcher != nil && !ws.Stopped() {
+			t.server.watcher.Ended(pid, s.Code, s.Signal)
 		}
 		// Of a child that is not traced we hear only its job stops, which look like signal stops.
 		traced := !ws.Stopped() || ws>>16 != 0 || t.tracer.traces(pid)

@@ -1,7 +1,6 @@
 package sweep
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,41 +28,49 @@ const (
 	// grace is how long gsiwd gets to tidy up once its programs are gone.
 	grace     = 5 * time.Second
 	killPause = 5 * time.Millisecond
+
+	// settle is how long a program may outlive COMMAND in the clean run, and not be taken for a daemon.
+	settle    = 2 * time.Second
+	lookPause = 20 * time.Millisecond
 )
 
 // run is one finished `gsiwd run`.
 type run struct {
-	status   int // as a shell gives it
+	status   int           // as a shell gives it
+	limit    time.Duration // 0 for none
 	timedOut bool
-	took     time.Duration
+	took     time.Duration // until COMMAND ended
 	output   string
 	report   *control.Status // nil if gsiwd wrote none
+
+	// The programs, before the rest were killed. Without ptrace one may end unseen.
+	ended, running, untraced []life
+}
+
+// job is a run to make.
+type job struct {
+	flags []string
+	limit time.Duration
+	// awaits says whether to wait for a program that COMMAND has left running. If
+	// it is nil, all get a moment to end, and may stay.
+	awaits func(life, *run) bool
 }
 
 // execute runs the command under gsiwd, and leaves none of its processes behind.
-func (s *sweeper) execute(ctx context.Context, flags []string) (*run, error) {
+func (s *sweeper) execute(ctx context.Context, j job) (*run, error) {
 	dir, err := os.MkdirTemp("", "gsiwd-sweep-")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	reportPath := filepath.Join(dir, "report.json")
+	reportPath, logPath := filepath.Join(dir, "report.json"), filepath.Join(dir, "programs.jsonl")
 	mark := markVariable + "=" + dir
 
-	cmd := exec.Command(s.Gsiwd, slices.Concat([]string{"run", "--report", reportPath}, flags, []string{"--"}, s.Command)...)
+	own := []string{"run", "--report", reportPath, "--" + LogFlag, logPath}
+	cmd := exec.Command(s.Gsiwd, slices.Concat(own, j.flags, []string{"--"}, s.Command)...)
 	cmd.Env = append(os.Environ(), mark)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	r, err := s.supervise(ctx, cmd, mark)
-	if err != nil {
-		return nil, err
-	}
-	if data, err := os.ReadFile(reportPath); err == nil && json.Unmarshal(data, &r.report) != nil {
-		r.report = nil
-	}
-	return r, nil
-}
 
-func (s *sweeper) supervise(ctx context.Context, cmd *exec.Cmd, mark string) (*run, error) {
 	// With a pipe of our own, Wait does not wait for programs left in the background.
 	from, to, err := os.Pipe()
 	if err != nil {
@@ -79,18 +86,21 @@ func (s *sweeper) supervise(ctx context.Context, cmd *exec.Cmd, mark string) (*r
 	go func() { output <- tail(from) }()
 	go func() { _ = cmd.Wait(); close(ended) }() // ProcessState tells the rest
 
-	r := new(run)
+	r := &run{limit: j.limit}
 	var timeout <-chan time.Time
-	if s.Timeout != 0 {
-		timeout = time.After(s.Timeout)
+	if j.limit != 0 {
+		timeout = time.After(j.limit)
 	}
 	select {
 	case <-ended:
+		r.took = time.Since(start)
+		r.readReport(reportPath)
+		r.awaitPrograms(ctx, j, logPath, timeout)
 	case <-ctx.Done():
 	case <-timeout:
-		r.timedOut = true
+		r.took, r.timedOut = j.limit, true
+		r.readPrograms(logPath)
 	}
-	r.took = time.Since(start)
 	s.endProcesses(cmd.Process.Pid, mark)
 	<-ended
 	_ = from.SetReadDeadline(time.Now().Add(grace)) // in case a writer escaped us
@@ -99,7 +109,54 @@ func (s *sweeper) supervise(ctx context.Context, cmd *exec.Cmd, mark string) (*r
 	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
 		r.status = 128 + int(status.Signal())
 	}
+	r.readReport(reportPath)
 	return r, context.Cause(ctx)
+}
+
+func (r *run) readReport(path string) {
+	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &r.report) != nil {
+		r.report = nil
+	}
+}
+
+func (r *run) readPrograms(path string) {
+	var unended []life
+	r.ended, unended = readLog(path)
+	r.running, r.untraced = nil, nil
+	for _, p := range unended {
+		if procFile(p.PID, "comm") == "" || isZombie(p.PID) {
+			r.untraced = append(r.untraced, p)
+		} else {
+			r.running = append(r.running, p)
+		}
+	}
+}
+
+// awaitPrograms waits for those that have outlived COMMAND.
+func (r *run) awaitPrograms(ctx context.Context, j job, logPath string, timeout <-chan time.Time) {
+	if j.awaits == nil {
+		timeout = time.After(settle)
+	}
+	for waited := false; ; waited = true {
+		if r.readPrograms(logPath); j.awaits != nil {
+			r.running = those(r.running, func(p life) bool { return j.awaits(p, r) })
+		}
+		if len(r.running) == 0 {
+			if waited && len(r.untraced) > 0 { // the news of its end may be on the way
+				time.Sleep(lookPause)
+				r.ended, _ = readLog(logPath)
+			}
+			return
+		}
+		select {
+		case <-time.After(lookPause):
+		case <-ctx.Done():
+			return
+		case <-timeout:
+			r.timedOut = j.awaits != nil
+			return
+		}
+	}
 }
 
 // tail reads to the end and returns the last of what it read.
@@ -142,9 +199,8 @@ func members(group int, mark string) (pids []int) {
 		if err != nil {
 			continue
 		}
-		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
 		pgid, _ := unix.Getpgid(pid)
-		if bytes.Contains(environ, []byte(mark+"\x00")) || pgid == group && !isZombie(pid) {
+		if strings.Contains(procFile(pid, "environ"), mark+"\x00") || pgid == group && !isZombie(pid) {
 			pids = append(pids, pid)
 		}
 	}
@@ -153,6 +209,6 @@ func members(group int, mark string) (pids []int) {
 
 // isZombie is false for a process whose first thread has exited while others run.
 func isZombie(pid int) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	return bytes.Contains(status, []byte("\nState:\tZ")) && bytes.Contains(status, []byte("\nThreads:\t1\n"))
+	status := procFile(pid, "status")
+	return strings.Contains(status, "\nState:\tZ") && strings.Contains(status, "\nThreads:\t1\n")
 }

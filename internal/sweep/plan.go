@@ -5,14 +5,21 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
-	"gsiw/control"
 	"gsiw/internal/fault"
 	"gsiw/verbs"
 )
 
-// defaultDepths is how many depths each fault among work requests is tried at.
-const defaultDepths = 5
+const (
+	// defaultDepths is how many depths each fault among work requests is tried at.
+	defaultDepths = 5
+
+	// shortFlap is within the retries of almost any QP.
+	shortFlap = 20 * time.Millisecond
+	// lossRate seldom uses up seven retries. It is tried where there are requests enough to hit.
+	lossRate, lossRequests = 0.05, 50
+)
 
 // series is one fault at several points, the most telling first.
 type series struct {
@@ -21,13 +28,13 @@ type series struct {
 	length uint64
 }
 
-// plan returns at most limit rules to try on a program that did what clean
-// shows, and how many more there would be. The series take turns, so that a
+// plan returns at most limit rules to try on a command with that usage,
+// and how many more there would be. The series take turns, so that a
 // small limit still tries each fault once.
-func plan(clean *control.Status, depths []uint64, limit int) (rules []fault.Rule, leftOut uint64) {
+func (o *Options) plan(u usage, limit int) (rules []fault.Rule, leftOut uint64) {
 	var rounds [][]fault.Rule
 	var total uint64
-	for _, s := range append(workSeries(clean, depths), verbSeries(clean)...) {
+	for _, s := range slices.Concat(o.workSeries(u), o.nodeSeries(u), o.verbSeries(u)) {
 		total += s.length
 		round := 0
 		for after := range s.points {
@@ -47,10 +54,11 @@ func plan(clean *control.Status, depths []uint64, limit int) (rules []fault.Rule
 	return rules, total - uint64(len(rules))
 }
 
-func verbSeries(clean *control.Status) (all []series) {
+func (o *Options) verbSeries(u usage) (all []series) {
 	for v := fault.VerbOpenDevice; v < fault.NumVerbs; v++ {
-		if calls := clean.Verbs[v.String()]; calls != 0 {
-			all = append(all, series{fault.Rule{Action: fault.VerbError, Verb: v, Errno: likelyErrno(v)}, spread(calls), calls})
+		if calls := u.calls[v.String()]; calls != 0 {
+			rule := fault.Rule{Action: fault.VerbError, Verb: v, Errno: likelyErrno(v)}
+			all = append(all, series{keptTo(o.Only, rule), spread(calls), calls})
 		}
 	}
 	return all
@@ -65,29 +73,42 @@ func likelyErrno(v fault.Verb) syscall.Errno {
 	return syscall.EIO
 }
 
-func workSeries(clean *control.Status, depths []uint64) []series {
-	var sends, receives uint64
+// atDepths returns the series of a rule that strikes among so many requests.
+func (o *Options) atDepths(rule fault.Rule, requests uint64) series {
+	if len(o.Depths) == 0 {
+		return series{rule, spread(requests), min(requests, defaultDepths)}
+	}
+	reached := slices.DeleteFunc(slices.Clone(o.Depths), func(d uint64) bool { return d >= requests })
+	return series{rule, slices.Values(reached), uint64(len(reached))}
+}
+
+func (o *Options) workSeries(u usage) []series {
 	sendStatus := verbs.RetryExcErr
-	for _, d := range clean.Devices {
-		sends += d.Work.Sends
-		receives += d.Work.Receives
-		if d.Transport == verbs.IWARP.String() {
-			sendStatus = verbs.RemAccessErr // iWARP leaves retries to TCP
-		}
+	if u.iWARP {
+		sendStatus = verbs.RemAccessErr // iWARP leaves retries to TCP
 	}
-	at := func(rule fault.Rule, requests uint64) series {
-		if len(depths) == 0 {
-			return series{rule, spread(requests), min(requests, defaultDepths)}
-		}
-		reached := slices.DeleteFunc(slices.Clone(depths), func(d uint64) bool { return d >= requests })
-		return series{rule, slices.Values(reached), uint64(len(reached))}
-	}
+	at := func(rule fault.Rule, requests uint64) series { return o.atDepths(keptTo(o.Only, rule), requests) }
 	return []series{
-		at(fault.Rule{Action: fault.Reset}, sends),
-		at(fault.Rule{Action: fault.PortDown}, sends),
-		at(fault.Rule{Action: fault.WCError, Status: sendStatus}, sends),
-		at(fault.Rule{Action: fault.WCError, Status: verbs.LocLenErr, Op: fault.OpRecv}, receives),
+		at(fault.Rule{Action: fault.Reset}, u.sends),
+		at(fault.Rule{Action: fault.PortDown}, u.sends),
+		at(fault.Rule{Action: fault.WCError, Status: sendStatus}, u.sends),
+		at(fault.Rule{Action: fault.WCError, Status: verbs.LocLenErr, Op: fault.OpRecv}, u.receives),
+		at(fault.Rule{Action: fault.PortDown, For: shortFlap}, u.sends),
+		at(fault.Rule{Action: fault.PortDown, For: o.Outage}, u.sends),
+		at(fault.Rule{Action: fault.Drop}, u.sends),
+		{keptTo(o.Only, fault.Rule{Action: fault.Drop, Prob: lossRate}), spread(1), min(u.sends/lossRequests, 1)},
 	}
+}
+
+// nodeSeries has a partition and a freeze end, since programs may rightly wait for that.
+func (o *Options) nodeSeries(u usage) (all []series) {
+	for _, node := range u.victims {
+		for _, rule := range []fault.Rule{{Action: fault.Partition, For: o.Outage}, {Action: fault.Kill}, {Action: fault.Freeze, For: o.Outage}} {
+			rule.Targets = fault.Names(node)
+			all = append(all, o.atDepths(rule, u.allSends))
+		}
+	}
+	return all
 }
 
 // spread yields each number below n once: the first, the last, and then the

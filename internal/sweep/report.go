@@ -11,8 +11,8 @@ import (
 	"gsiw/control"
 )
 
-// shownLines is how much of a run's output the text report quotes.
-const shownLines = 5
+// How much of a run's output the text report quotes, and how many of its programs it names.
+const shownLines, shownPrograms = 5, 4
 
 // Report is the result of a sweep.
 type Report struct {
@@ -38,6 +38,18 @@ func (r *Report) count(o Outcome) (n int) {
 	return n
 }
 
+// headline says what happened, and to whom.
+func (r Result) headline() string {
+	var names []string
+	for _, p := range r.Programs[:min(len(r.Programs), shownPrograms)] {
+		names = append(names, p.String())
+	}
+	if more := len(r.Programs) - len(names); more > 0 {
+		names = append(names, fmt.Sprint(more, " more"))
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s %s (%s)", strings.Join(names, ", "), r.Outcome, r.Detail))
+}
+
 func (r Result) howToRepeat() string {
 	if r.Reproduced {
 		return "reproduced by: " + r.Command
@@ -49,7 +61,7 @@ func (r Result) howToRepeat() string {
 func (r *Report) WriteText(w io.Writer) error {
 	var b strings.Builder
 	for _, f := range r.Findings() {
-		fmt.Fprintf(&b, "%s (%s): %s\n", f.Outcome, f.Detail, f.Fault)
+		fmt.Fprintf(&b, "%s: %s\n", f.headline(), f.Fault)
 		lines := strings.FieldsFunc(f.Output, func(r rune) bool { return r == '\n' })
 		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "gsiwd: ") })
 		for _, line := range lines[max(0, len(lines)-shownLines):] {
@@ -111,7 +123,7 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 	}
 	for _, result := range r.Results {
 		c := junitCase{Name: result.Fault, Class: "gsiwd.sweep", Seconds: result.Seconds, Output: result.Output}
-		message := fmt.Sprintf("%s (%s)", result.Outcome, result.Detail)
+		message := result.headline()
 		if result.Outcome.bad() {
 			c.Failure = &junitNote{message, result.howToRepeat()}
 		} else if result.Outcome == NotReached {

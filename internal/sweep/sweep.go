@@ -11,12 +11,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"gsiw/control"
+	"gsiw/internal/fault"
 )
 
 const (
@@ -38,7 +35,11 @@ type Options struct {
 	Flags      []string // of each `gsiwd run`
 	CleanFlags []string // added for the clean run
 	Command    []string
+	Seed       uint64
+	Seeded     bool // every run depends on Seed, and not just those with a random fault
 
+	Only     *fault.Rule   // if not nil, its selectors go to every fault
+	Outage   time.Duration // the length of a long fault
 	Depths   []uint64      // how many work requests pass before a fault; by default, a spread
 	MaxRuns  int           // how many fault points to try
 	Jobs     int           // how many runs at once
@@ -71,10 +72,14 @@ type Result struct {
 	Command    string  `json:"command"`          // a shell line that repeats the run
 	Reproduced bool    `json:"reproduced"`       // a crash or a hang happened again with that line
 	Output     string  `json:"output,omitempty"` // the end of it, after a crash or a hang
+
+	Programs []Program `json:"programs,omitempty"` // that crashed or hung
 }
 
 type sweeper struct {
 	Options
+	clean *run
+
 	mu   sync.Mutex // guards Progress and done
 	done int
 }
@@ -83,14 +88,15 @@ type sweeper struct {
 // a report of the runs so far.
 func Run(ctx context.Context, o Options) (*Report, error) {
 	s := &sweeper{Options: o}
-	clean, err := s.learn(ctx)
+	u, err := s.learn(ctx)
 	if err != nil {
 		return nil, err
 	}
+	clean := s.clean
 	if s.Timeout == 0 {
 		s.Timeout = (hangFactor*clean.took + hangMargin).Round(time.Second)
 	}
-	rules, leftOut := plan(clean.report, s.Depths, s.MaxRuns)
+	rules, leftOut := s.plan(u, s.MaxRuns)
 	if len(rules) == 0 {
 		return nil, errors.New("the command used no RDMA device, so there is nothing to sweep")
 	}
@@ -107,7 +113,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 		}
 		running.Go(func() {
 			defer func() { <-slots }()
-			if result, err := s.try(ctx, rule.String()); err != nil {
+			if result, err := s.try(ctx, rule); err != nil {
 				cancel(err)
 			} else {
 				results[i] = result
@@ -124,12 +130,25 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 }
 
 // learn makes the clean run, whose report says what the command uses.
-func (s *sweeper) learn(ctx context.Context) (*run, error) {
+func (s *sweeper) learn(ctx context.Context) (u usage, err error) {
 	s.say("running once with no fault added")
-	r, err := s.execute(ctx, slices.Concat(s.Flags, s.CleanFlags))
-	switch {
-	case err != nil:
+	if s.clean, err = s.runClean(ctx, s.CleanFlags); err != nil {
+		return u, err
+	}
+	if u = usageOf(s.clean.report); s.Only == nil || len(u.calls) == 0 {
+		return u, nil
+	}
+	return s.narrow(ctx, u)
+}
+
+func (s *sweeper) runClean(ctx context.Context, flags []string) (*run, error) {
+	r, err := s.execute(ctx, job{flags: slices.Concat(s.flags(false), flags), limit: s.Timeout})
+	if err != nil {
 		return nil, err
+	}
+	switch crash, crashed := crashOf(r); {
+	case crashed && len(crash.culprits) > 0:
+		return nil, fmt.Errorf("with no fault added, %v crashed (%s)\n%s", crash.culprits[0].Program, crash.detail, r.output)
 	case r.timedOut:
 		return nil, fmt.Errorf("with no fault added, the command still runs after %v; raise --timeout\n%s", s.Timeout, r.output)
 	case r.status != 0 || r.report == nil:
@@ -138,57 +157,46 @@ func (s *sweeper) learn(ctx context.Context) (*run, error) {
 	return r, nil
 }
 
-func (s *sweeper) try(ctx context.Context, rule string) (Result, error) {
-	flags := slices.Concat(s.Flags, []string{"--fault", rule})
-	r, err := s.execute(ctx, flags)
+// flags returns those of each run, with the seed if the run needs one.
+func (s *sweeper) flags(random bool) []string {
+	if !random && !s.Seeded {
+		return s.Flags
+	}
+	return slices.Concat(s.Flags, []string{"--seed", fmt.Sprint(s.Seed)})
+}
+
+func (s *sweeper) try(ctx context.Context, rule fault.Rule) (Result, error) {
+	text := rule.String()
+	j := job{
+		flags:  slices.Concat(s.flags(rule.Prob != 0), []string{"--fault", text}),
+		limit:  s.Timeout + rule.For.Truncate(time.Second),
+		awaits: func(p life, r *run) bool { return s.mustEnd(p, r, text) },
+	}
+	r, err := s.execute(ctx, j)
 	if err != nil {
 		return Result{}, err
 	}
+	v := s.classify(r, text)
 	result := Result{
-		Fault: rule, Seconds: r.took.Round(time.Millisecond).Seconds(),
-		Command: shellLine(slices.Concat([]string{"gsiwd", "run"}, flags, []string{"--"}, s.Command)),
+		Fault: text, Outcome: v.outcome, Detail: v.detail, Programs: programs(v.culprits),
+		Seconds: r.took.Round(time.Millisecond).Seconds(),
+		Command: shellLine(slices.Concat([]string{"gsiwd", "run"}, j.flags, []string{"--"}, s.Command)),
 	}
 	if r.report == nil && r.status == failedToRun {
 		return Result{}, fmt.Errorf("gsiwd itself failed in: %s\n%s", result.Command, r.output)
 	}
-	if result.Outcome, result.Detail = s.classify(r, rule); !result.Outcome.bad() {
+	if !result.Outcome.bad() {
 		return result, nil
 	}
 	result.Output = r.output
 	for i := 0; i < confirmations && !result.Reproduced; i++ {
-		again, err := s.execute(ctx, flags)
+		again, err := s.execute(ctx, j)
 		if err != nil {
 			return Result{}, err
 		}
-		outcome, _ := s.classify(again, rule)
-		result.Reproduced = outcome == result.Outcome
+		result.Reproduced = s.classify(again, text).outcome == result.Outcome
 	}
 	return result, nil
-}
-
-// crashSignals are those that a program's own mistake raises.
-var crashSignals = []syscall.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGABRT, unix.SIGILL, unix.SIGFPE, unix.SIGTRAP, unix.SIGSYS}
-
-// runtimeCrash finds crashes that end in an ordinary exit status: a panic of Go
-// or Rust, or a sanitizer's report.
-var runtimeCrash = regexp.MustCompile(`(?m)^goroutine \d+ .*\[running.*\]:$|^thread '.*' .*panicked at|^SUMMARY: AddressSanitizer: [a-zA-Z]\S*`)
-
-func (s *sweeper) classify(r *run, rule string) (Outcome, string) {
-	signal := syscall.Signal(r.status - 128)
-	detail := fmt.Sprintf("status %d", r.status)
-	switch {
-	case r.timedOut:
-		return Hung, fmt.Sprintf("still running after %v", s.Timeout)
-	case slices.Contains(crashSignals, signal):
-		return Crashed, unix.SignalName(signal)
-	case r.status != 0 && runtimeCrash.MatchString(r.output):
-		return Crashed, detail + " after a panic or a memory error"
-	case r.report != nil && !slices.ContainsFunc(r.report.Rules, func(c control.Rule) bool { return c.Text == rule && c.Fired != 0 }):
-		return NotReached, detail
-	case r.status != 0:
-		return Failed, detail
-	}
-	return Survived, detail
 }
 
 func (s *sweeper) progress(r Result, total int) {

@@ -5,7 +5,9 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"gsiw/control"
 )
@@ -27,12 +29,25 @@ func TestPlanTriesEachFaultBeforeRepeatingOne(t *testing.T) {
 		Devices: []control.Device{{Transport: "roce", Work: control.Work{Sends: 100}}},
 		Verbs:   map[string]uint64{"reg_mr": 1_000_000, "rdma_connect": 1},
 	}
-	rules, leftOut := plan(clean, []uint64{7, 100}, 6)
+	o := Options{Depths: []uint64{7, 100}, Outage: time.Second}
+	rules, leftOut := o.plan(usageOf(clean), 10)
 	want := "[reset,after=7 port-down,after=7 wc-error,status=retry_exc_err,after=7 " +
+		"port-down,after=7,for=20ms port-down,after=7,for=1s drop,after=7 drop,after=0,prob=0.05 " +
 		"verb-error,verb=reg_mr,errno=ENOMEM,after=0 verb-error,verb=rdma_connect,errno=EIO,after=0 " +
 		"verb-error,verb=reg_mr,errno=ENOMEM,after=999999]"
 	if fmt.Sprint(rules) != want || leftOut != 999_998 {
 		t.Errorf("planned %v, and left out %d", rules, leftOut)
+	}
+}
+
+func TestPlanBreaksEachNode(t *testing.T) {
+	only, err := ParseOnly("node=b")
+	o := Options{Only: &only, Depths: []uint64{3}, Outage: time.Second}
+	rules, _ := o.plan(usage{calls: map[string]uint64{"alloc_pd": 1}, victims: []string{"b"}, allSends: 9}, 10)
+	want := "[partition,nodes=b,after=3,for=1s kill,node=b,after=3 freeze,node=b,after=3,for=1s " +
+		"verb-error,verb=alloc_pd,errno=ENOMEM,node=b,after=0]"
+	if fmt.Sprint(rules) != want || err != nil {
+		t.Errorf("planned %v: %v", rules, err)
 	}
 }
 
@@ -52,8 +67,16 @@ func TestClassify(t *testing.T) {
 		{run{report: fired, status: 1, output: "SUMMARY: AddressSanitizer: 8 byte(s) leaked"}, Failed},
 		{run{status: 137, timedOut: true}, Hung},
 		{run{report: idle}, NotReached},
+		{run{report: fired, ended: []life{{}, {Signal: syscall.SIGBUS}}}, Crashed},
+		{run{timedOut: true, ended: []life{{Signal: syscall.SIGSEGV}}}, Crashed},
+		{run{report: fired, ended: []life{{Code: 101}}, output: "thread 'main' panicked at x"}, Crashed},
+		{run{report: fired, ended: []life{{Code: 101}}}, Survived},
+		{run{report: fired, ended: []life{{Signal: syscall.SIGALRM, Took: time.Minute}}}, Hung},
+		{run{report: fired, ended: []life{{Signal: syscall.SIGTERM, Took: time.Minute, Parent: "timeout"}}}, Hung},
+		{run{report: fired, ended: []life{{Signal: syscall.SIGTERM, Parent: "timeout"}}}, Survived},
+		{run{report: fired, ended: []life{{Signal: syscall.SIGTERM, Took: time.Minute, Parent: "mpirun"}}}, Survived},
 	} {
-		if got, _ := new(sweeper).classify(&c.run, "reset"); got != c.want {
+		if got := (&sweeper{clean: new(run)}).classify(&c.run, "reset").outcome; got != c.want {
 			t.Errorf("%+v counts as %s, want %s", c.run, got, c.want)
 		}
 	}
