@@ -20,7 +20,8 @@ func (pd *PD) Local(sge verbs.SGE, offset int, need verbs.Access) (Span, *verbs.
 	return s, f
 }
 
-// Remote checks an access by the peer of qp, a QP of this domain.
+// Remote checks an access by the peer of qp, a QP of this domain. A negative
+// length stands for all that the key covers.
 func (pd *PD) Remote(qp verbs.QPN, key verbs.Key, addr uint64, length int, need verbs.Access) (Span, *verbs.Failure) {
 	g, f := pd.lookup(key)
 	if f != nil {
@@ -28,6 +29,9 @@ func (pd *PD) Remote(qp verbs.QPN, key verbs.Key, addr uint64, length int, need 
 	}
 	if w := g.window; w != nil && w.kind == Type2 && w.owner != qp {
 		return Span{}, failure(verbs.CausePD, "window %v was bound on QP %d, not on QP %d", key, w.owner, qp)
+	}
+	if length < 0 {
+		return g.locate(g.iova, g.length, need)
 	}
 	return g.locate(addr, uint64(length), need)
 }
@@ -81,6 +85,8 @@ func accessNoun(need verbs.Access) string {
 		return "window"
 	case need&verbs.RemoteAtomic != 0:
 		return "atomic"
+	case need&(verbs.FlushGlobal|verbs.FlushPersistent) != 0:
+		return "flush"
 	case need&(verbs.LocalWrite|verbs.RemoteWrite) != 0:
 		return "write"
 	}
@@ -93,6 +99,10 @@ func flagName(missing verbs.Access) string {
 		return "IBV_ACCESS_MW_BIND"
 	case missing&verbs.RemoteAtomic != 0:
 		return "IBV_ACCESS_REMOTE_ATOMIC"
+	case missing&verbs.FlushPersistent != 0:
+		return "IBV_ACCESS_FLUSH_PERSISTENT"
+	case missing&verbs.FlushGlobal != 0:
+		return "IBV_ACCESS_FLUSH_GLOBAL"
 	case missing&verbs.RemoteRead != 0:
 		return "IBV_ACCESS_REMOTE_READ"
 	case missing&verbs.RemoteWrite != 0:

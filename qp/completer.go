@@ -64,6 +64,7 @@ func (q *QP) receiveResponse(now time.Duration, p *rocev2.Packet) {
 	before := r.acked
 	n := r.acked + seq(p.PSN.Sub(q.psn(r.acked)))
 	if !q.sending() || n < r.acked || n >= r.high {
+		q.noteMismatch(p, n)
 		return // a duplicate, or a ghost (IBTA 9.7.5.1.5)
 	}
 	// Any response acknowledges all before it, but cannot stand in for the
@@ -86,6 +87,18 @@ func (q *QP) receiveResponse(now time.Duration, p *rocev2.Packet) {
 		q.receiveRNR(now, p.Syndrome.RNRDelay())
 	case plain && !p.Syndrome.IsACK():
 		q.receiveNAK(p.Syndrome)
+	}
+}
+
+// noteMismatch looks at a response that answers nothing outstanding, for a sign
+// that the two QPs were given different PSNs.
+func (q *QP) noteMismatch(p *rocev2.Packet, n seq) {
+	switch r := &q.req; {
+	case p.Opcode.Op() != rocev2.Acknowledge || q.InFlight() == 0:
+	case p.Syndrome == rocev2.NAKSequence && n < 0:
+		r.mismatch, r.theirPSN = true, p.PSN
+	case p.Syndrome.IsACK() && n >= r.high:
+		r.mismatch, r.theirPSN = true, p.PSN.Add(1)
 	}
 }
 
@@ -116,7 +129,7 @@ func (q *QP) acknowledge(w *wqe, n seq) {
 func (q *QP) progress(now time.Duration, packets int) {
 	r := &q.req
 	r.restock(&q.attr)
-	r.goneBack, r.probing, r.rnrWait, r.rnrWaited = false, false, false, 0
+	r.goneBack, r.probing, r.rnrWait, r.rnrWaited, r.mismatch = false, false, false, 0, false
 	r.window = min(maxWindow, r.window+(packets+ackEvery-1)/ackEvery)
 	q.startACKTimer(now)
 	if q.sq.rung || q.sq.cursor < q.sq.count {
@@ -133,7 +146,7 @@ func (q *QP) receiveAnswer(p *rocev2.Packet) {
 	switch w.Opcode {
 	case verbs.Read:
 		expected = !isAtomic && len(data) == min(q.attr.PathMTU.Bytes(), w.length-offset)
-	case verbs.AtomicWrite:
+	case verbs.AtomicWrite, verbs.Flush:
 		expected = !isAtomic && len(data) == 0
 	case verbs.CompareSwap, verbs.FetchAdd:
 		expected, data = isAtomic, binary.NativeEndian.AppendUint64(b.operand[:0], p.Original)
@@ -239,8 +252,7 @@ func (q *QP) retry(cause verbs.Cause) {
 	}
 	if r.retries == 0 {
 		q.cfg.Counters.RetryExceeded++
-		q.abandon(verbs.RetryExcErr, failure(cause, "QP %d at %v did not answer PSN %d in %d tries, %v apart",
-			q.attr.DestQPN, q.path.Route.To(), q.psn(r.acked), q.attr.RetryCount+1, q.ackTimeout()))
+		q.abandon(verbs.RetryExcErr, failure(cause, "QP %d at %v %s", q.attr.DestQPN, q.path.Route.To(), q.whyRetriesFailed(cause)))
 		return
 	}
 	q.cfg.Counters.CompleterRetry++
@@ -249,6 +261,23 @@ func (q *QP) retry(cause verbs.Cause) {
 	r.goneBack = true
 	q.goBack()
 	q.cfg.Host.Wake()
+}
+
+// whyRetriesFailed says what the peer did.
+func (q *QP) whyRetriesFailed(cause verbs.Cause) string {
+	r, tries := &q.req, q.attr.RetryCount+1
+	switch ours := q.psn(r.acked); {
+	case r.mismatch && ours.Sub(r.theirPSN) < 0:
+		return fmt.Sprintf("expects PSN %d, and took PSN %d for a duplicate: this QP's sq_psn is behind its rq_psn", r.theirPSN, ours)
+	case r.mismatch:
+		return fmt.Sprintf("expects PSN %d, and refused PSN %d as out of sequence: this QP's sq_psn is ahead of its rq_psn", r.theirPSN, ours)
+	case cause == verbs.CauseSequence:
+		return fmt.Sprintf("still missed PSN %d after %d tries, and sent a sequence NAK", ours, tries)
+	case cause == verbs.CauseReadGap:
+		return fmt.Sprintf("answered later requests, but its response to PSN %d was still missing after %d tries", ours, tries)
+	default:
+		return fmt.Sprintf("did not answer PSN %d in %d tries, %v apart", ours, tries, q.ackTimeout())
+	}
 }
 
 func (q *QP) goBack() {

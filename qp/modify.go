@@ -69,7 +69,7 @@ func (q *QP) enter(to verbs.QPState) {
 		if q.cfg.SRQ == nil {
 			q.cfg.RQ.Reset()
 		}
-		*q = QP{cfg: q.cfg, held: q.held}
+		*q = QP{cfg: q.cfg, opts: q.opts, held: q.held}
 	case verbs.StateErr:
 		q.enterError(nil)
 		q.flush()

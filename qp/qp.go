@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"gsiw/cq"
+	"gsiw/internal/transport"
 	"gsiw/mr"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
@@ -47,6 +48,7 @@ type Path struct {
 // QP is a queue pair.
 type QP struct {
 	cfg  Config
+	opts transport.Options
 	attr verbs.QPAttr
 	path Path
 
@@ -65,6 +67,9 @@ type QP struct {
 // New returns a QP in the RESET state.
 func New(cfg Config) *QP {
 	q := &QP{cfg: cfg}
+	if h, ok := cfg.Host.(transport.Host); ok {
+		q.opts = h.Options()
+	}
 	if cfg.SRQ != nil {
 		q.cfg.RQ = cfg.SRQ.queue
 	}

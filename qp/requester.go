@@ -46,6 +46,10 @@ type requester struct {
 	retries    uint8
 	rnrRetries uint8
 	placing    bool // read responses wait in the DMA list
+
+	// A response has shown that the peer expects theirPSN, which this QP has not reached or never had.
+	mismatch bool
+	theirPSN verbs.PSN
 }
 
 func (r *requester) restock(a *verbs.QPAttr) { r.retries, r.rnrRetries = a.RetryCount, a.RNRRetry }
@@ -235,7 +239,7 @@ func (q *QP) emitData(w *wqe, n int) *verbs.Failure {
 	return nil
 }
 
-// emitAnswered puts an atomic, or the next part of a read, in the batch.
+// emitAnswered puts an atomic, a flush, or the next part of a read, in the batch.
 func (q *QP) emitAnswered(w *wqe) {
 	r := &q.req
 	p := q.packet(rocev2.ReadRequest, q.psn(r.next))
@@ -249,6 +253,8 @@ func (q *QP) emitAnswered(w *wqe) {
 	case verbs.AtomicWrite:
 		p.Opcode, p.DMALen, p.Payload = rocev2.RC.Opcode(rocev2.AtomicWrite), atomicSize, q.cfg.Batch.alloc(atomicSize)
 		copy(p.Payload, w.Data)
+	case verbs.Flush:
+		p.Opcode, p.DMALen, p.Placement, p.WholeRegion = rocev2.RC.Opcode(rocev2.Flush), w.Flush.Length, w.Flush.Type, w.Flush.Region
 	default:
 		// A retry must end where its first attempt did, so the parts are fixed.
 		part, mtu := seq(localReadPart), q.attr.PathMTU.Bytes()

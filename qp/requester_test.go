@@ -2,6 +2,7 @@ package qp_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -181,4 +182,37 @@ func TestPrefixGoesBeforeTheSGEs(t *testing.T) {
 	if want := append(prefix, make([]byte, mtu)...); !slices.Equal(got, want) {
 		t.Errorf("sent % x, want % x", got, want)
 	}
+}
+
+func TestPSNMismatchIsNamed(t *testing.T) {
+	for want, answer := range map[string]struct {
+		n        int
+		syndrome rocev2.Syndrome
+	}{
+		"sq_psn is ahead of its rq_psn": {-100, rocev2.NAKSequence},
+		"sq_psn is behind its rq_psn":   {99, rocev2.ACK},
+		"did not answer":                {-1, rocev2.ACK}, // a late duplicate
+	} {
+		f := ready(t, verbs.RC)
+		f.post(1, verbs.Send, 0, 1)
+		for range 3 {
+			f.expectSent(out{op: rocev2.SendOnly})
+			f.receive(f.ack(answer.n, answer.syndrome))
+			f.expire()
+		}
+		if c, _ := f.ring.Take(); c.Status != verbs.RetryExcErr || !strings.Contains(c.Failure.Reason, want) {
+			t.Errorf("got %v for %+v, want a reason with %q", c.Status, c.Failure, want)
+		}
+	}
+}
+
+func TestFlushIsAnsweredLikeAnEmptyRead(t *testing.T) {
+	f := ready(t, verbs.RC)
+	f.postWR(verbs.SendWR{ID: 1, Opcode: verbs.Flush, RKey: 9, Flush: verbs.FlushRange{Length: 5000, Type: verbs.GloballyVisible}})
+	p := f.expectSent(out{op: rocev2.Flush})[0]
+	if p.RKey != 9 || p.DMALen != 5000 || p.Placement != verbs.GloballyVisible || p.WholeRegion {
+		t.Errorf("sent %+v", p)
+	}
+	f.receive(f.in(rocev2.ReadResponseOnly, 0, 0))
+	f.expect("1:SUCCESS")
 }

@@ -1,6 +1,8 @@
 package qp
 
 import (
+	"fmt"
+
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
@@ -69,12 +71,18 @@ func (q *QP) receiveRequest(p *rocev2.Packet) {
 	if !q.resp.established && q.attr.State == verbs.StateRTR {
 		q.cfg.Host.Event(verbs.EventCommEst)
 	}
+	first := !q.resp.established
 	q.resp.established = true
 	if q.cfg.Type == verbs.UC {
 		q.receiveUnreliable(p)
-	} else {
-		q.receiveReliable(p)
+		return
 	}
+	// The requester may never learn of this: a duplicate can be answered as a success.
+	if first && p.PSN.Sub(q.resp.expected) < 0 {
+		q.cfg.Host.Waiting(fmt.Sprintf("the peer's first request has PSN %d, which is behind this QP's rq_psn of %d, so it passes for a duplicate",
+			p.PSN, q.resp.expected))
+	}
+	q.receiveReliable(p)
 }
 
 func (q *QP) receiveReliable(p *rocev2.Packet) {
@@ -110,16 +118,23 @@ func (q *QP) receiveUnreliable(p *rocev2.Packet) {
 	if d.first || p.PSN != r.expected {
 		r.message = noMessage
 	}
+	before := r.expected
 	r.expected = p.PSN
 	refused := q.receiveData(p, d)
-	if refused == nil || !q.settle() {
+	if refused == nil {
+		return
+	}
+	if r.expected = before; !q.settle() {
 		return
 	}
 	r.message = noMessage
 	if refused.status != verbs.Success {
 		q.failResponder(refused)
-	} else {
-		q.cfg.Counters.Discarded++
+		return
+	}
+	q.cfg.Counters.Discarded++
+	if q.cfg.SRQ != nil && refused.kind == accessDenied { // a receive cannot go back to an SRQ
+		q.failRecv(recvRefusal(verbs.LocAccessErr, refused.failure))
 	}
 }
 
@@ -233,6 +248,10 @@ func (q *QP) receiveDatagram(p *rocev2.Packet) {
 		return
 	}
 	refused := q.takeRecv()
+	if size := grhSize + len(p.Payload); refused == nil && size > q.rq.capacity {
+		q.refuseLongDatagram(size)
+		return
+	}
 	if refused == nil {
 		b.grhs = b.grhs[:len(b.grhs)+1]
 		grh := &b.grhs[len(b.grhs)-1]
@@ -250,10 +269,25 @@ func (q *QP) receiveDatagram(p *rocev2.Packet) {
 	case refused.kind == noBuffer:
 		q.cfg.Counters.Discarded++
 	case !q.settle():
-	case refused.status == verbs.LocLenErr: // any sender can cause it, so the QP goes on
+	case refused.status == verbs.LocLenErr: // injected, and treated as below
 		q.failRecv(refused)
 	default:
 		q.failResponder(refused)
+	}
+}
+
+// refuseLongDatagram leaves the QP as it is, since any sender can cause this.
+func (q *QP) refuseLongDatagram(size int) {
+	f := failure(verbs.CauseLength, "a datagram of %d bytes, with the %d of its header, arrived for a receive of %d", size, grhSize, q.rq.capacity)
+	switch {
+	case !q.settle():
+	case !q.opts.DropsLongDatagrams:
+		q.failRecv(recvRefusal(verbs.LocLenErr, f))
+	case q.cfg.SRQ != nil:
+		q.failRecv(recvRefusal(verbs.RemInvReqErr, f))
+	default:
+		q.cfg.Counters.Discarded++
+		q.cfg.Host.Waiting(f.Reason + ", and was dropped")
 	}
 }
 

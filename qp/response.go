@@ -124,6 +124,8 @@ func (q *QP) execute(p *rocev2.Packet) (response, *refusal) {
 		return q.checkRead(p)
 	case rocev2.AtomicWrite: // answered by an empty read response
 		return response{kind: readResponse}, q.atomicWrite(p)
+	case rocev2.Flush: // and so is this
+		return response{kind: readResponse}, q.checkFlush(p)
 	}
 	if refused := q.checkEnabled(verbs.RemoteAtomic, "IBV_ACCESS_REMOTE_ATOMIC"); refused != nil {
 		return response{}, refused
@@ -175,6 +177,20 @@ func (q *QP) atomicWrite(p *rocev2.Packet) *refusal {
 		return refused
 	}
 	_, f := q.cfg.Batch.dma.Write()
+	return denied(f)
+}
+
+// checkFlush is all there is to a flush, since the writes before it are in memory.
+func (q *QP) checkFlush(p *rocev2.Packet) *refusal {
+	need := p.Placement.Access()
+	if need&^q.attr.Access != 0 {
+		return invalidRequestf(verbs.CauseRights, "the qp_access_flags of QP %d do not allow a flush of type %d", q.cfg.Num, p.Placement)
+	}
+	length := int(p.DMALen)
+	if p.WholeRegion {
+		length = -1
+	}
+	_, f := q.cfg.PD.Remote(q.cfg.Num, p.RKey, p.VA, length, need)
 	return denied(f)
 }
 

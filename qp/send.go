@@ -30,14 +30,14 @@ func (s OpcodeSet) Has(op verbs.Opcode) bool { return s&(1<<op) != 0 }
 var (
 	localOps = Opcodes(verbs.LocalInv, verbs.BindWindow, verbs.Nop)
 	// answeredOps get a response of their own, and count against the read depth.
-	answeredOps = Opcodes(verbs.Read, verbs.CompareSwap, verbs.FetchAdd, verbs.AtomicWrite)
+	answeredOps = Opcodes(verbs.Read, verbs.CompareSwap, verbs.FetchAdd, verbs.AtomicWrite, verbs.Flush)
 	// fetchingOps write the local buffer.
 	fetchingOps = Opcodes(verbs.Read, verbs.CompareSwap, verbs.FetchAdd)
 
 	udOps    = Opcodes(verbs.Send, verbs.SendImm, verbs.Nop)
 	ucOps    = udOps | localOps | Opcodes(verbs.Write, verbs.WriteImm)
 	rcOps    = ucOps | answeredOps | Opcodes(verbs.SendInv)
-	iwarpOps = rcOps &^ Opcodes(verbs.SendImm, verbs.AtomicWrite)
+	iwarpOps = rcOps &^ Opcodes(verbs.SendImm, verbs.AtomicWrite, verbs.Flush)
 )
 
 // wqe is a send request that has been fetched and is not complete.
@@ -164,6 +164,9 @@ func (q *QP) checkRequest(w *wqe) (verbs.Status, *verbs.Failure) {
 		return verbs.LocQPOpErr, failure(verbs.CauseMalformed, "this %v QP cannot do opcode %v", q.cfg.Type, w.Opcode)
 	case localOps.Has(w.Opcode):
 		return verbs.Success, nil
+	case w.Opcode == verbs.Flush:
+		w.SGEs = w.SGEs[:0]
+		return verbs.Success, nil
 	case w.Opcode == verbs.Read && len(w.SGEs) > q.cfg.MaxReadSGE:
 		return verbs.LocQPOpErr, failure(verbs.CauseMalformed, "a read has %d SGEs, and max_sge_rd is %d", len(w.SGEs), q.cfg.MaxReadSGE)
 	case w.Opcode == verbs.AtomicWrite:
@@ -189,16 +192,17 @@ func (q *QP) checkRequest(w *wqe) (verbs.Status, *verbs.Failure) {
 	return q.checkBuffer(w)
 }
 
+// checkBuffer checks a buffer that is to be sent. That of a read or an atomic is
+// first used by the response, so the peer acts even if its key is bad.
 func (q *QP) checkBuffer(w *wqe) (verbs.Status, *verbs.Failure) {
-	var need verbs.Access
 	if fetchingOps.Has(w.Opcode) {
-		need = verbs.LocalWrite
+		return verbs.Success, nil
 	}
 	for _, sge := range w.SGEs {
 		if sge.Length == 0 {
 			continue
 		}
-		if _, f := q.cfg.PD.Local(sge, 0, need); f != nil {
+		if _, f := q.cfg.PD.Local(sge, 0, 0); f != nil {
 			return verbs.LocProtErr, f
 		}
 	}
@@ -233,6 +237,9 @@ func (q *QP) runLocal(w *wqe) {
 func (q *QP) sendCompletion(status verbs.Status, f *verbs.Failure) *verbs.Completion {
 	w, c := q.sq.at(0), &q.cfg.Batch.completion
 	*c = verbs.Completion{ID: w.ID, Status: status, Failure: f, Opcode: w.Opcode, Length: uint32(w.length), QPN: q.cfg.Num}
+	if w.Opcode == verbs.Flush {
+		c.Length = w.Flush.Length
+	}
 	return c
 }
 

@@ -113,7 +113,7 @@ func TestEveryErrorHasAReason(t *testing.T) {
 		"objects_in_use", "beyond_the_limits", "gid_table", "bad_registrations", "bad_transitions", "handles_of_another_context",
 		"local_dead_key", "local_key_of_another_pd", "local_bounds", "read_into_a_read_only_region", "unmapped_source", "unmapped_target",
 		"remote_dead_key", "remote_write_bounds", "remote_read_rights", "qp_without_the_right", "receive_too_short",
-		"window_bounds", "overrun", "rnr_without_retries", "retries_run_out").OK()
+		"window_bounds", "overrun", "rnr_without_retries", "retries_run_out", "empty_gid_entry").OK().Contains("is empty")
 	errors := 0
 	for _, r := range readTrace(t, s, "t.jsonl") {
 		if r.Errno == "" && (r.Status == "" || r.Status == "SUCCESS" || r.Status == "WR_FLUSH_ERR") {

@@ -58,3 +58,11 @@ func TestVerbsWithoutTheIoctlInterface(t *testing.T) {
 		result.Contains("ok " + name + "\n")
 	}
 }
+
+func TestVerbsReadersOfEvents(t *testing.T) {
+	forEachProvider(t, func(t *testing.T, p provider) {
+		for _, end := range []string{"close", "remove"} {
+			harness.New(t).Run("--device "+p.spec, "env", "GSIWD="+harness.Gsiwd(t), harness.C(t, "readers"), end).OK()
+		}
+	})
+}

@@ -15,6 +15,7 @@ const (
 	LocalInv    Opcode = 7
 	BindWindow  Opcode = 8
 	SendInv     Opcode = 9
+	Flush       Opcode = 14
 	AtomicWrite Opcode = 15
 	Nop         Opcode = 31 // completes in its turn, and sends nothing; libibverbs has none
 )
@@ -22,7 +23,7 @@ const (
 var opcodeNames = []string{
 	Write: "write", WriteImm: "write_imm", Send: "send", SendImm: "send_imm", Read: "read",
 	CompareSwap: "cmp_swap", FetchAdd: "fetch_add", LocalInv: "local_inv", BindWindow: "bind_mw",
-	SendInv: "send_inv", AtomicWrite: "atomic_write", Nop: "nop",
+	SendInv: "send_inv", Flush: "flush", AtomicWrite: "atomic_write", Nop: "nop",
 }
 
 func (o Opcode) String() string { return name(o, opcodeNames) }
@@ -63,9 +64,29 @@ type SendWR struct {
 	CompareAdd uint64
 	Swap       uint64
 
-	Dest Destination // on UD, DC and SRD
-	Bind Binding     // of BindWindow
+	Dest  Destination // on UD, DC and SRD
+	Bind  Binding     // of BindWindow
+	Flush FlushRange  // of Flush
 }
+
+// FlushRange says what a Flush makes of the earlier writes at RemoteAddr.
+type FlushRange struct {
+	Length uint32
+	Type   Placement
+	Region bool // all of it, whatever the address and length
+}
+
+// Placement is a set of places that a flush brings data to (IBTA A19.4.3).
+type Placement uint8
+
+// The placement types.
+const (
+	GloballyVisible Placement = 1 << iota
+	Persistent
+)
+
+// Access returns the rights that a flush of this type needs.
+func (p Placement) Access() Access { return Access(p&(GloballyVisible|Persistent)) * FlushGlobal }
 
 // Destination is where a datagram goes.
 type Destination struct {

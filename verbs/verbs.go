@@ -94,6 +94,9 @@ const (
 	WindowBind
 	ZeroBased
 	OnDemand
+	HugeTLB
+	FlushGlobal
+	FlushPersistent
 )
 
 func name[T ~uint8](v T, names []string) string {

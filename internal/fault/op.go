@@ -21,6 +21,7 @@ const (
 	OpCompareSwap
 	OpFetchAdd
 	OpAtomicWrite
+	OpFlush
 	OpLocalInv
 	OpBindWindow
 
@@ -63,7 +64,7 @@ var opNames = []struct {
 	{"write", OpWrite | OpWriteImm}, {"write_plain", OpWrite}, {"write_imm", OpWriteImm},
 	{"read", OpRead},
 	{"atomic", OpCompareSwap | OpFetchAdd}, {"cmp_swap", OpCompareSwap}, {"fetch_add", OpFetchAdd},
-	{"atomic_write", OpAtomicWrite}, {"local_inv", OpLocalInv}, {"bind_mw", OpBindWindow},
+	{"atomic_write", OpAtomicWrite}, {"flush", OpFlush}, {"local_inv", OpLocalInv}, {"bind_mw", OpBindWindow},
 	{"recv", OpRecv},
 	{"ack", OpAck}, {"nak", OpNAK}, {"rnr", OpRNR}, {"read_response", OpReadResponse},
 	{"atomic_ack", OpAtomicAck}, {"terminate", OpTerminate},
@@ -85,7 +86,7 @@ var requestOps = [256]Op{
 	verbs.Send: OpSend, verbs.SendImm: OpSendImm, verbs.SendInv: OpSendInv,
 	verbs.Write: OpWrite, verbs.WriteImm: OpWriteImm, verbs.Read: OpRead,
 	verbs.CompareSwap: OpCompareSwap, verbs.FetchAdd: OpFetchAdd, verbs.AtomicWrite: OpAtomicWrite,
-	verbs.LocalInv: OpLocalInv, verbs.BindWindow: OpBindWindow,
+	verbs.LocalInv: OpLocalInv, verbs.BindWindow: OpBindWindow, verbs.Flush: OpFlush,
 }
 
 // OpOf returns the Op of a send work request and of its packets.

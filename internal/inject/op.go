@@ -17,7 +17,7 @@ var packetOps = [32]fault.Op{
 	rocev2.WriteFirst: fault.OpWrite, rocev2.WriteMiddle: fault.OpWrite,
 	rocev2.WriteLast: fault.OpWrite, rocev2.WriteOnly: fault.OpWrite,
 	rocev2.WriteLastImm: fault.OpWriteImm, rocev2.WriteOnlyImm: fault.OpWriteImm,
-	rocev2.ReadRequest: fault.OpRead, rocev2.AtomicWrite: fault.OpAtomicWrite,
+	rocev2.ReadRequest: fault.OpRead, rocev2.AtomicWrite: fault.OpAtomicWrite, rocev2.Flush: fault.OpFlush,
 	rocev2.CompareSwap: fault.OpCompareSwap, rocev2.FetchAdd: fault.OpFetchAdd,
 	rocev2.ReadResponseFirst: fault.OpReadResponse, rocev2.ReadResponseMiddle: fault.OpReadResponse,
 	rocev2.ReadResponseLast: fault.OpReadResponse, rocev2.ReadResponseOnly: fault.OpReadResponse,

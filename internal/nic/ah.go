@@ -30,6 +30,9 @@ func (pd *PD) CreateAH(attr verbs.AHAttr) (ah *AH, err error) {
 // Num returns the number by which requests name the handle.
 func (ah *AH) Num() uint32 { return ah.num }
 
+// PD returns the handle's domain.
+func (ah *AH) PD() *PD { return ah.pd }
+
 // Attr returns the handle's address vector.
 func (ah *AH) Attr() verbs.AHAttr { return ah.attr }
 

@@ -158,6 +158,7 @@ func (m *MR) Destroy() error {
 type MW struct {
 	pd   *PD
 	num  uint32
+	kind mr.WindowType
 	core *mr.Window
 }
 
@@ -170,7 +171,7 @@ func (pd *PD) AllocMW(kind mr.WindowType) (w *MW, err error) {
 	if err = c.allow(feature, "memory windows of this type"); err != nil {
 		return nil, err
 	}
-	w = &MW{pd: pd}
+	w = &MW{pd: pd, kind: kind}
 	if w.num, err = c.registry.mws.add(w); err != nil {
 		return nil, err
 	}
@@ -185,6 +186,12 @@ func (pd *PD) AllocMW(kind mr.WindowType) (w *MW, err error) {
 
 // Key returns the window's current R_Key.
 func (w *MW) Key() verbs.Key { return w.core.Key() }
+
+// tiedTo reports whether the window is of type 2, and bound on q.
+func (w *MW) tiedTo(q *QP) bool {
+	_, f := w.pd.core.Remote(q.num, w.Key(), 0, -1, 0)
+	return w.kind == mr.Type2 && f == nil
+}
 
 // Destroy frees the window, bound or not.
 func (w *MW) Destroy() error {

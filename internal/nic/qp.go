@@ -315,6 +315,13 @@ func (q *QP) Destroy() error {
 	if len(q.groups) > 0 {
 		return busy("QP %d is still attached to %d multicast groups", q.num, len(q.groups))
 	}
+	if q.ctx.dev.Model().Quirks.WindowsHoldQP && !q.ctx.dead {
+		for _, w := range q.ctx.mws {
+			if w.tiedTo(q) {
+				return busy("window %v is still bound on QP %d", w.Key(), q.num)
+			}
+		}
+	}
 	q.destroy()
 	return nil
 }

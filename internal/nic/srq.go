@@ -92,6 +92,9 @@ func (s *SRQ) SetLimit(n uint32) error {
 	return nil
 }
 
+// Arm is SetLimit with no check.
+func (s *SRQ) Arm(n uint32) { s.core.SetLimit(n) }
+
 // Resize is as CQ.Resize.
 func (s *SRQ) Resize(maxWR uint32, resize func() (uint32, error)) error {
 	c := s.pd.ctx

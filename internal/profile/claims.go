@@ -45,6 +45,8 @@ const (
 	CapMemWindow        DeviceCaps = 1 << 17
 	CapMemMgtExtensions DeviceCaps = 1 << 21
 	CapMemWindowType2B  DeviceCaps = 1 << 24
+	CapFlushGlobal      DeviceCaps = 1 << 38
+	CapFlushPersistent  DeviceCaps = 1 << 39
 	CapAtomicWrite      DeviceCaps = 1 << 40
 )
 

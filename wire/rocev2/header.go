@@ -10,6 +10,7 @@ import (
 const (
 	BTHLen          = 12
 	DETHLen         = 8
+	FETHLen         = 4
 	RETHLen         = 16
 	AtomicETHLen    = 28
 	AETHLen         = 4
@@ -22,6 +23,12 @@ const (
 var be = binary.BigEndian
 
 const low24 = 1<<24 - 1
+
+// The fields in the last byte of a FETH.
+const (
+	fethPlacement = 0x0f
+	fethRegion    = 0x10 // selectivity level 1
+)
 
 // BTH is a view of the base transport header, which starts every packet.
 type BTH [BTHLen]byte

@@ -46,11 +46,14 @@ const (
 	FetchAdd
 	SendLastInv Op = 0x16
 	SendOnlyInv Op = 0x17
+	Flush       Op = 0x1c
 	AtomicWrite Op = 0x1d
 )
 
+const rcFlush = Opcode(RC)<<5 | Opcode(Flush)
+
 // Parts is the set of things that follow the BTH of a packet. They do so in
-// the order of the constants.
+// the order of the constants. A flush has its FETH before them.
 type Parts uint8
 
 // The parts of a packet.
@@ -96,6 +99,7 @@ var ops = [32]struct {
 	Accept:             {name: "accept"},
 	Refuse:             {name: "refuse"},
 	Close:              {name: "close"},
+	Flush:              {"flush", HasRETH},
 	AtomicWrite:        {"atomic_write", HasRETH | HasPayload},
 }
 
@@ -163,6 +167,7 @@ var headerLens = func() (lens [256]uint8) {
 			}
 		}
 	}
+	lens[rcFlush] += FETHLen
 	return lens
 }()
 

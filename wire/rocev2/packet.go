@@ -30,6 +30,10 @@ type Packet struct {
 	DestQPN    verbs.QPN
 	PSN        verbs.PSN
 
+	// FETH
+	Placement   verbs.Placement
+	WholeRegion bool
+
 	// RETH, and the first two for AtomicETH as well
 	VA     uint64
 	RKey   verbs.Key
@@ -100,6 +104,10 @@ func (p *Packet) decodeExtensions(parts Parts, b []byte) {
 	if p.Opcode.Service().HasPETH() {
 		b = p.decodePETH(b)
 	}
+	if p.Opcode == rcFlush {
+		fields := b[FETHLen-1]
+		p.Placement, p.WholeRegion, b = verbs.Placement(fields&fethPlacement), fields&fethRegion != 0, b[FETHLen:]
+	}
 	if parts&HasDETH != 0 {
 		h := (*DETH)(b)
 		p.QKey, p.SrcQPN, b = h.QKey(), h.SrcQPN(), b[DETHLen:]
@@ -149,6 +157,9 @@ func (p *Packet) appendHeaders(b []byte) []byte {
 	b = append24(b, flag(p.FECN, bthFECN)|flag(p.BECN, bthBECN), uint32(p.DestQPN))
 	b = append24(b, flag(p.AckReq, bthAckReq), uint32(p.PSN))
 
+	if p.Opcode == rcFlush {
+		b = append(b, 0, 0, 0, byte(p.Placement)&fethPlacement|flag(p.WholeRegion, fethRegion))
+	}
 	parts := p.Opcode.Parts()
 	if p.Opcode.Service().HasPETH() && parts != 0 {
 		b = p.appendPETH(b)

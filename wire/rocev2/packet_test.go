@@ -92,6 +92,9 @@ func sample(o Opcode, route Route) Packet {
 	if parts&HasRETH != 0 {
 		p.VA, p.RKey, p.DMALen = 1<<60|1, 2, 3
 	}
+	if o == rcFlush {
+		p.Placement, p.WholeRegion = 2, true
+	}
 	if parts&HasAtomicETH != 0 {
 		p.VA, p.RKey, p.SwapAdd, p.Compare = 1<<60|4, 5, 1<<60|6, 1<<60|7
 	}
@@ -126,7 +129,7 @@ func TestEveryOpcode(t *testing.T) {
 		}
 		valid[want.Opcode.Service()]++
 	}
-	if want := map[Service]int{RC: 24, UC: 12, UD: 2, DC: 27, SRD: 27}; !reflect.DeepEqual(valid, want) {
+	if want := map[Service]int{RC: 25, UC: 12, UD: 2, DC: 27, SRD: 27}; !reflect.DeepEqual(valid, want) {
 		t.Errorf("valid opcodes: %v, want %v", valid, want)
 	}
 }

@@ -58,6 +58,16 @@ type atomicArgs struct {
 	RKey                         verbs.Key
 }
 
+type flushArgs struct {
+	RemoteAddr  uint64
+	_           uint32 // the provider leaves the length in dmaInfo alone
+	RKey        verbs.Key
+	Type, Level uint8
+}
+
+// flushRegion is the level IBV_FLUSH_MR.
+const flushRegion = 1
+
 type udArgs struct {
 	QPN  verbs.QPN
 	QKey verbs.QKey
@@ -108,7 +118,7 @@ const (
 // enum ibv_wc_opcode.
 var wcOpcodes = [...]uint32{
 	verbs.Send: 0, verbs.SendImm: 0, verbs.SendInv: 0, verbs.Write: 1, verbs.WriteImm: 1, verbs.Read: 2,
-	verbs.CompareSwap: 3, verbs.FetchAdd: 4, verbs.BindWindow: 5, verbs.LocalInv: 6, verbs.AtomicWrite: 9,
+	verbs.CompareSwap: 3, verbs.FetchAdd: 4, verbs.BindWindow: 5, verbs.LocalInv: 6, verbs.Flush: 8, verbs.AtomicWrite: 9,
 }
 
 const (

@@ -20,6 +20,7 @@ var (
 	argsLayouts  = map[verbs.Opcode]*trace.Layout{
 		verbs.Write: rdmaLayout, verbs.WriteImm: rdmaLayout, verbs.Read: rdmaLayout, verbs.AtomicWrite: rdmaLayout,
 		verbs.CompareSwap: atomicLayout, verbs.FetchAdd: atomicLayout,
+		verbs.Flush:      trace.LayoutOf[flushArgs]("rxe flush arguments"),
 		verbs.BindWindow: trace.LayoutOf[bindArgs]("rxe bind arguments"),
 	}
 )

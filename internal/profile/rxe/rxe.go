@@ -4,6 +4,8 @@
 package rxe
 
 import (
+	"fmt"
+	"math/bits"
 	"syscall"
 
 	"gsiw/internal/nic"
@@ -28,6 +30,10 @@ var Profile = &profile.Profile{
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	model := nic.FullModel(t)
 	model.VendorCodes = true
+	model.Quirks = nic.Quirks{
+		RefusedAccess: verbs.ZeroBased | verbs.HugeTLB, DropsLongDatagrams: true,
+		ArmsNewSRQ: true, BoundRegionIsInvalid: true, WindowsHoldQP: true,
+	}
 	ceiling := model.Limits
 	model.Limits.MaxCQE, model.Limits.MaxSRQSGE = 1<<15-1, 27
 	return &profile.Card{
@@ -38,7 +44,8 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		Claims: profile.Claims{
 			DeviceCaps: profile.CapBadPKeyCounter | profile.CapBadQKeyCounter | profile.CapPortActiveEvent |
 				profile.CapSysImageGUID | profile.CapRCRNRNakGen | profile.CapSRQResize | profile.CapMemWindow |
-				profile.CapMemMgtExtensions | profile.CapMemWindowType2B | profile.CapAtomicWrite,
+				profile.CapMemMgtExtensions | profile.CapMemWindowType2B | profile.CapAtomicWrite |
+				profile.CapFlushGlobal | profile.CapFlushPersistent,
 			PortCaps: profile.PortCM, PageSizes: profile.AnyPageSize, MaxMessage: qp.MaxMessage,
 			MaxResRdAtom: 0x3f000, MaxPKeys: 64, MaxVLs: 1,
 		},
@@ -60,11 +67,15 @@ func (x *context) CreateAH(c *profile.Call, ah *nic.AH) error {
 	return profile.NeedRoom[createAHResp](c)
 }
 
-func (x *context) address(num uint32) (verbs.AHAttr, bool) {
-	if ah := x.env.AH(num); ah != nil {
-		return ah.Attr(), true
+func (x *context) address(num uint32, pd *nic.PD) (verbs.AHAttr, error) {
+	switch ah := x.env.AH(num); {
+	case ah == nil:
+		return verbs.AHAttr{}, fmt.Errorf("a datagram names address handle %d, which does not exist", num)
+	case ah.PD() != pd:
+		return verbs.AHAttr{}, fmt.Errorf("a datagram names address handle %d, which belongs to another protection domain than the QP", num)
+	default:
+		return ah.Attr(), nil
 	}
-	return verbs.AHAttr{}, false
 }
 
 func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (_ profile.CQ, err error) {
@@ -74,7 +85,6 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (_ profile.CQ,
 }
 
 type queuePair struct {
-	profile.BaseQP
 	sq sendQueue
 	rq recvQueue
 }
@@ -85,11 +95,11 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 	}
 	q, size, limits := &queuePair{sq: sendQueue{env: x.env}}, &spec.Cap, x.env.Limits()
 	// SGEs and inline data share their room, which an atomic write needs too.
-	size.MaxSendSGE = max(size.MaxSendSGE, (size.MaxInline+sgeSize-1)/sgeSize, 1)
-	q.sq.room = size.MaxSendSGE * sgeSize
-	size.MaxSendSGE, size.MaxInline = min(size.MaxSendSGE, limits.MaxSGE), min(q.sq.room, limits.MaxInline)
+	room := max(size.MaxSendSGE*sgeSize, size.MaxInline)
+	size.MaxSendSGE, size.MaxInline = min(room/sgeSize, limits.MaxSGE), min(room, limits.MaxInline)
+	q.sq.room = max(room, sgeSize)
 	if spec.QP.Config().Type == verbs.UD {
-		q.sq.address = x.address
+		q.sq.address = func(num uint32) (verbs.AHAttr, error) { return x.address(num, spec.QP.PD()) }
 	}
 	if q.sq.ring, err = newRing(x.env.Arena, size.MaxSendWR, profile.Sizeof[sendWQE]()+int(q.sq.room)); err != nil {
 		return nil, err
@@ -113,6 +123,16 @@ func (x *context) newRecvQueue(maxWR, maxSGE uint32) (q recvQueue, err error) {
 
 func (q *queuePair) Queues() (nic.SendRing, nic.RecvRing) { return &q.sq, &q.rq }
 
+// Modify rounds the read depths up to powers of two.
+func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, _ *verbs.QPAttrMask, apply func() error) error {
+	for _, depth := range []*uint8{&attr.MaxRdAtomic, &attr.MaxDestRdAtomic} {
+		if *depth > 0 && uint32(*depth) <= q.sq.env.Limits().MaxQPRdAtom {
+			*depth = 1 << bits.Len8(*depth-1)
+		}
+	}
+	return apply()
+}
+
 func (q *queuePair) DoorbellValue() uint64 { return uint64(q.sq.header.Producer.Load()) }
 
 func (q *queuePair) Close() {
@@ -130,6 +150,7 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 		return nil, err
 	}
 	q := &sharedQueue{ctx: x}
+	spec.MaxSGE = max(spec.MaxSGE, 1)
 	if q.recvQueue, err = x.newRecvQueue(spec.MaxWR, spec.MaxSGE); err != nil {
 		return nil, err
 	}
@@ -143,7 +164,7 @@ func (q *sharedQueue) granted() uint32 { return min(q.mask, q.ctx.env.Limits().M
 // Resize moves the posted receives to a new ring, which the provider then maps.
 func (q *sharedQueue) Resize(c *profile.Call, maxWR uint32) (uint32, error) {
 	posted := uint32(q.Len())
-	if maxWR < posted {
+	if capacityFor(maxWR) < posted {
 		return 0, verbs.Errorf(syscall.EINVAL, "the SRQ holds %d receives, and cannot shrink to %d", posted, maxWR)
 	}
 	next, err := q.ctx.newRecvQueue(maxWR, q.maxSGE)

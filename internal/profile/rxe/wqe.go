@@ -18,8 +18,8 @@ var emptyInlineList = &profile.Bug{
 type sendQueue struct {
 	workRing
 	env     *profile.Env
-	room    uint32                                // bytes for SGEs or inline data in each WQE
-	address func(num uint32) (verbs.AHAttr, bool) // on a UD queue pair
+	room    uint32                                 // bytes for SGEs or inline data in each WQE
+	address func(num uint32) (verbs.AHAttr, error) // on a UD queue pair
 }
 
 func (q *sendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
@@ -74,6 +74,10 @@ func decodeArgs(w *sendWQE, wr *verbs.SendWR) {
 	case verbs.CompareSwap, verbs.FetchAdd:
 		a := profile.Load[atomicArgs](w.Args[:])
 		wr.RemoteAddr, wr.RKey, wr.CompareAdd, wr.Swap = a.RemoteAddr, a.RKey, a.CompareAdd, a.Swap
+	case verbs.Flush:
+		a := profile.Load[flushArgs](w.Args[:])
+		wr.RemoteAddr, wr.RKey = a.RemoteAddr, a.RKey
+		wr.Flush = verbs.FlushRange{Length: w.Length, Type: verbs.Placement(a.Type), Region: a.Level == flushRegion}
 	case verbs.BindWindow:
 		a := profile.Load[bindArgs](w.Args[:])
 		wr.Bind = verbs.Binding{Window: a.Window, NewKey: a.NewKey, Region: a.Region, Addr: a.Addr, Length: a.Length, Access: a.Access}
@@ -82,17 +86,14 @@ func decodeArgs(w *sendWQE, wr *verbs.SendWR) {
 
 func (q *sendQueue) decodeDestination(w *sendWQE, wr *verbs.SendWR) error {
 	a := profile.Load[udArgs](w.Args[:])
-	addr, ok := q.address(a.AH)
-	if !ok {
-		return fmt.Errorf("a datagram names address handle %d, which does not exist", a.AH)
-	}
+	addr, err := q.address(a.AH)
 	wr.Dest = verbs.Destination{Addr: addr, QPN: a.QPN, QKey: a.QKey}
-	return nil
+	return err
 }
 
 // inline looks beyond the flag, which ibv_wr_set_inline_data and ibv_wr_atomic_write do not set.
 func (w *sendWQE) inline() bool {
-	return w.Flags&uint32(verbs.Inline) != 0 || w.NumSGE == 0 && w.Length > 0
+	return w.Opcode != uint32(verbs.Flush) && (w.Flags&uint32(verbs.Inline) != 0 || w.NumSGE == 0 && w.Length > 0)
 }
 
 // decodePayload trusts the total length only for inline data, since before

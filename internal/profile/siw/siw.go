@@ -33,6 +33,10 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	model.Opcodes = qp.Opcodes(verbs.Send, verbs.SendInv, verbs.Write, verbs.Read)
 	model.SendStatuses, model.RecvStatuses = statuses[1:], statuses[1:]
 	model.Handshake = nic.Handshake{ConnectBlocks: true, RejectResets: true, EchoesDepths: true}
+	model.Quirks = nic.Quirks{
+		ArmsNewSRQ: true, EchoesSizes: true, FlushesOnDestroy: true,
+		QueriedAccess: verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead,
+	}
 	l := &model.Limits
 	l.MaxSGE, l.MaxSRQSGE, l.MaxSGERd, l.MaxInline = maxSGE, maxSGE, 1, maxInline
 	return &profile.Card{
@@ -44,7 +48,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		},
 		Description: "Software iWARP stack",
 		VendorID:    0x626d74,
-		PartID:      1,
+		PartID:      2,
 		Width:       1, // 1X
 		Speed:       1, // SDR
 		Open:        open,
@@ -62,6 +66,9 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 }
 
 func (x *context) RegMR(c *profile.Call, m *nic.MR) error {
+	if m.Layout().Length == 0 {
+		return verbs.Errorf(syscall.EINVAL, "siw has no region of no bytes")
+	}
 	profile.Store(c.Out, regMRResp{STag: m.Key()})
 	return nil
 }
@@ -80,16 +87,16 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 }
 
 type queuePair struct {
-	profile.BaseQP
-	sq sendQueue
-	rq recvQueue
+	core *nic.QP
+	sq   sendQueue
+	rq   recvQueue
 }
 
 func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP, err error) {
 	if err = profile.NeedRoom[createQPResp](c); err != nil {
 		return nil, err
 	}
-	q, size := &queuePair{}, &spec.Cap
+	q, size := &queuePair{core: spec.QP}, &spec.Cap
 	if size.MaxSendWR == 0 {
 		return nil, verbs.Errorf(syscall.EINVAL, "max_send_wr is 0, and siw has no QP without a send queue")
 	}
@@ -102,7 +109,9 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 			q.Close()
 			return nil, err
 		}
-		resp.RQLen, resp.RQOffset = uint32(q.rq.n), q.rq.region.Offset
+		if resp.RQOffset = q.rq.region.Offset; size.MaxRecvWR > 0 {
+			resp.RQLen = uint32(q.rq.n)
+		}
 	}
 	limits := x.env.Limits()
 	size.MaxSendWR, size.MaxRecvWR = min(resp.SQLen, limits.MaxQPWR), min(resp.RQLen, limits.MaxQPWR)
@@ -112,6 +121,18 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 }
 
 func (q *queuePair) Queues() (nic.SendRing, nic.RecvRing) { return &q.sq, &q.rq }
+
+// Modify ignores a move that siw does not make. Before a connection it makes only
+// the one to ERR, and it never leaves ERR.
+func (q *queuePair) Modify(_ *profile.Call, attr *verbs.QPAttr, mask *verbs.QPAttrMask, apply func() error) error {
+	switch from, to := q.core.State(), attr.State; {
+	case from < verbs.StateRTS && (to == verbs.StateInit || to == verbs.StateRTS || to == verbs.StateErr):
+	case from >= verbs.StateRTS && to > verbs.StateRTS:
+	default:
+		*mask &^= verbs.AttrState
+	}
+	return apply()
+}
 
 // DoorbellValue counts the requests that were fetched before this doorbell.
 func (q *queuePair) DoorbellValue() uint64 { return uint64(q.sq.head + q.sq.fetched) }

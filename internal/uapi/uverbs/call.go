@@ -70,19 +70,25 @@ func (c *call) runInside(verb fault.Verb, handler func(*call) error) error {
 	if err == nil {
 		err = handler(c)
 	}
-	if verb != 0 && uapi.Errno(err) != unix.ENODATA {
-		fabric.Finished(subject, err)
-	}
 	switch {
-	case err == nil || uapi.Errno(err) == unix.ENODATA:
+	case verb == fault.VerbQueryGID && uapi.Errno(err) == unix.ENODATA:
 		// Programs find the GIDs by asking for every entry, so an empty one is no problem.
 	case errors.As(err, new(profile.Routine)):
-	case verb == 0:
-		c.report(err)
-	default:
-		fabric.Refused(subject, err)
+		if verb != 0 {
+			fabric.Finished(subject, err)
+		}
+	case err != nil:
+		c.refuse(subject, err)
+	case verb != 0:
+		fabric.Finished(subject, nil)
 	}
 	return err
+}
+
+// refuse gives a failed command its record in the trace, and its reason.
+func (c *call) refuse(subject nic.Call, err error) {
+	c.dev.Fabric().Finished(subject, err)
+	c.dev.Fabric().Refused(subject, err)
 }
 
 // admit applies the fault rules, and refuses most verbs after a reset.
@@ -110,14 +116,9 @@ func (c *call) rollBack() {
 // that the handler has looked up may be gone afterwards.
 func (c *call) unlocked(slow func()) { c.dev.Fabric().Yield(slow) }
 
-// report tells of a refusal that belongs to no verb.
-func (c *call) report(err error) {
-	c.dev.Fabric().Refused(nic.Call{PID: c.caller.Process().PID(), Device: c.dev}, err)
-}
-
 // malformed reports, and returns, an error that arose outside the lock.
 func (c *call) malformed(err error) error {
-	c.dev.Fabric().Do(func() { c.report(err) })
+	c.dev.Fabric().Do(func() { c.refuse(nic.Call{PID: c.caller.Process().PID(), Device: c.dev}, err) })
 	return err
 }
 

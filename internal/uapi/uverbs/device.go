@@ -45,6 +45,8 @@ func PortCaps(m *nic.Model) uint32 {
 	return portCapCM | bitIf[uint32](m.Transport == verbs.RoCE, portCapIPGIDs)
 }
 
+func (f *File) quirks() *nic.Quirks { return &f.dev.Model().Quirks }
+
 func (f *File) iWARP() bool { return f.dev.Model().Transport == verbs.IWARP }
 
 func (c *call) queryDevice(*none) (queryDeviceResp, error) { return c.deviceAttr(), nil }

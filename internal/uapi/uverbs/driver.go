@@ -8,7 +8,7 @@ func (f *File) findDriverMethod(id methodID) *method {
 	if m == nil {
 		return nil
 	}
-	return &method{verb: m.Verb, attrs: m.Attrs, run: func(c *call, args attrs) error { return m.Run(c.driver, driverCall{c, args}) }}
+	return &method{private: true, verb: m.Verb, attrs: m.Attrs, run: func(c *call, args attrs) error { return m.Run(c.driver, driverCall{c, args}) }}
 }
 
 // driverObject is an object of the card's own in the table of handles.

@@ -20,6 +20,8 @@ const (
 	trimEvery = 256
 	// refillDelay is how often a full pipe is offered the events behind it.
 	refillDelay = 10 * time.Millisecond
+	// maxEndDelay is the longest between two looks at a queue that has ended.
+	maxEndDelay = 250 * time.Millisecond
 )
 
 // source is an object as one event queue knows it.
@@ -46,6 +48,7 @@ type eventQueue struct {
 	events []event
 	sent   int // events[:sent] have gone into the pipe
 	refill *time.Timer
+	ended  bool // it takes no more events
 
 	records []byte // what fill is sending
 }
@@ -73,7 +76,7 @@ func (q *eventQueue) push(s *source, kind verbs.Event) {
 	if len(q.events)%trimEvery == trimEvery-1 || len(q.events) == maxEvents {
 		q.trim()
 	}
-	if q.pipe == nil || len(q.events) == maxEvents {
+	if q.pipe == nil || q.ended || len(q.events) == maxEvents {
 		return
 	}
 	q.events = append(q.events, event{s, kind})
@@ -165,6 +168,28 @@ func (q *eventQueue) withdraw(s *source) uint32 {
 	s.reported -= uint32(s.unread)
 	s.unread = 0
 	return s.reported
+}
+
+// end has a reader fail, where it would block, once the device is gone.
+func (q *eventQueue) end() {
+	q.mu.Lock()
+	q.ended = true
+	q.mu.Unlock()
+	q.closeWhenRead(time.Millisecond)
+}
+
+// closeWhenRead keeps the pipe while it holds events, since without it withdraw
+// could not tell how many of them are read.
+func (q *eventQueue) closeWhenRead(pause time.Duration) {
+	q.mu.Lock()
+	q.trim()
+	unread := q.pipe != nil && len(q.events) > 0
+	q.mu.Unlock()
+	if unread {
+		time.AfterFunc(pause, func() { q.closeWhenRead(min(2*pause, maxEndDelay)) })
+	} else {
+		q.close()
+	}
 }
 
 func (q *eventQueue) close() {

@@ -13,6 +13,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/uapi"
+	"gsiw/reset"
 	"gsiw/verbs"
 )
 
@@ -80,12 +81,12 @@ func (f *File) closeContext() {
 		f.objects[h].close()
 	}
 	f.driver.Close()
-	for _, queues := range []map[uapi.FileID]*eventQueue{f.channels, f.asyncQueues} {
-		for _, q := range queues {
-			q.close()
-		}
-		clear(queues)
+	for _, q := range f.channels {
+		q.close()
 	}
+	clear(f.channels)
+	// As on Linux, an asynchronous queue outlives its context: a reader stays blocked.
+	clear(f.asyncQueues)
 	clear(f.objects)
 	f.ctx, f.driver, f.async, f.claimed = nil, nil, nil, 0
 }
@@ -174,6 +175,11 @@ func (c *call) openContext() error {
 func (f *File) deviceEvent(e verbs.Event, port uint8) {
 	for _, q := range f.asyncQueues {
 		q.push(&source{element: uint64(port)}, e)
+	}
+	if e == verbs.EventDeviceFatal && f.dev.Phase() == reset.Removed {
+		for _, q := range f.channels {
+			q.end()
+		}
 	}
 }
 

@@ -59,6 +59,7 @@ type method struct {
 	run   func(*call, attrs) error
 	// unsupported names what a method is for that Linux has, and no device here.
 	unsupported string
+	private     bool // the driver's own
 }
 
 type attrSpecs = profile.AttrSpecs
@@ -81,29 +82,39 @@ func (a attr) handle() handle { return handle(min(a.Data, math.MaxUint32)) }
 func (a attr) buffer() buffer { return buffer{a.Data, int(a.Len)} }
 
 // Ioctl runs one method. libibverbs answers EPROTONOSUPPORT by making the same
-// request as a command, so only the methods that no command equals are here.
+// request as a command, so most methods that a command equals are left out.
 func (f *File) Ioctl(caller uapi.Caller, addr uint64) error {
 	c := &call{File: f, caller: caller}
-	var hdr ioctlHeader
-	if err := c.read(addr, profile.Bytes(&hdr)); err != nil {
+	m, args, err := c.parseIoctl(addr)
+	if uapi.Errno(err) == unix.EPROTONOSUPPORT {
 		return err
+	} else if err != nil {
+		return c.malformed(err)
 	}
-	m, err := f.findMethod(hdr)
-	if err != nil {
-		return err
-	}
-	args, err := c.readAttrs(m, addr+uint64(unsafe.Sizeof(hdr)), int(hdr.NumAttrs))
-	if err != nil {
-		return err
-	}
-	if methods[hdr.Method] == m { // a driver's own methods use these numbers for other things
+	if !m.private { // a driver's own methods use these numbers for other things
 		c.private.In, c.driverOut = args[attrDriverIn].in, args[attrDriverOut].buffer()
 		c.markWritten(args[attrDriverOut])
 	}
-	if m == invokeWrite {
+	switch m {
+	case invokeWrite:
 		return c.invokeWrite(args)
+	case destroyQPMethod:
+		c.target = args[attrDestroyed].handle()
 	}
 	return c.execute(m.verb, func(c *call) error { return m.run(c, args) })
+}
+
+func (c *call) parseIoctl(addr uint64) (*method, attrs, error) {
+	var hdr ioctlHeader
+	if err := c.read(addr, profile.Bytes(&hdr)); err != nil {
+		return nil, nil, err
+	}
+	m, err := c.findMethod(hdr)
+	if err != nil {
+		return nil, nil, err
+	}
+	args, err := c.readAttrs(m, addr+uint64(unsafe.Sizeof(hdr)), int(hdr.NumAttrs))
+	return m, args, err
 }
 
 func (f *File) findMethod(hdr ioctlHeader) (*method, error) {

@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"cmp"
 	"os"
 	"slices"
 
@@ -73,23 +74,37 @@ func (m *queueMemory) close() {
 	m.release()
 }
 
-// The rest of enum ib_uverbs_access_flags.
+// The two halves of enum ib_uverbs_access_flags. A device may ignore the second.
 const (
-	engineAccess                = verbs.OnDemand<<1 - 1
-	accessHugeTLB  verbs.Access = 1 << 7
-	accessFlush    verbs.Access = 1<<8 | 1<<9
+	engineAccess                = verbs.FlushPersistent<<1 - 1
 	accessOptional verbs.Access = 1<<30 - 1<<20
 )
 
 // checkAccess returns the flags that the engine acts on.
-func checkAccess(a verbs.Access) (verbs.Access, error) {
-	switch {
-	case a&^(engineAccess|accessHugeTLB|accessFlush|accessOptional) != 0:
+func (c *call) checkAccess(a verbs.Access) (verbs.Access, error) {
+	m := c.dev.Model()
+	refused := m.Quirks.RefusedAccess
+	if !m.Opcodes.Has(verbs.Flush) {
+		refused |= verbs.FlushGlobal | verbs.FlushPersistent
+	}
+	switch err := (mr.Layout{Access: a}).Check(); {
+	case err != nil:
+		return 0, err
+	case a&^(engineAccess|accessOptional) != 0:
 		return 0, verbs.Errorf(unix.EINVAL, "access flags %#x include unknown ones", a)
-	case a&accessFlush != 0:
-		return 0, verbs.Errorf(unix.EOPNOTSUPP, "the device does not support the flush operation")
+	case a&verbs.OnDemand != 0 && !m.Has(nic.FeatureODP):
+		return 0, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support on-demand paging", c.dev.Name())
+	case a&refused != 0:
+		return 0, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support access flags %#x", c.dev.Name(), a&refused)
 	}
 	return a & engineAccess, nil
+}
+
+func checkOffset(l mr.Layout) error {
+	if page := uint64(os.Getpagesize()); l.Addr%page != l.IOVA%page {
+		return verbs.Errorf(unix.EINVAL, "iova %#x and address %#x are at different offsets in their pages", l.IOVA, l.Addr)
+	}
+	return nil
 }
 
 // checkLayout stands in for pinning the pages, and fails where that would.
@@ -99,12 +114,15 @@ func checkLayout(l *mr.Layout) error {
 	switch err := l.Check(); {
 	case err != nil:
 		return err
-	case l.Access&verbs.ZeroBased == 0 && l.Addr%page != l.IOVA%page:
-		return verbs.Errorf(unix.EINVAL, "iova %#x and address %#x are at different offsets in their pages", l.IOVA, l.Addr)
 	case l.Addr%page+l.Length == 0:
 		return verbs.Errorf(unix.EINVAL, "the region covers no page")
 	case l.Length == 0 || l.Access&verbs.OnDemand != 0:
 		return nil
+	case l.Access&verbs.FlushPersistent != 0:
+		if err := l.Memory.(uapi.Process).CheckRange(l.Addr, l.Length, l.Access&writes != 0); err != nil {
+			return err
+		}
+		return verbs.Errorf(unix.EINVAL, "IBV_ACCESS_FLUSH_PERSISTENT needs persistent memory, and gsiwd takes no memory for that")
 	}
 	pinned, err := l.Memory.(uapi.Process).Pin(l.Addr, l.Length, l.Access&writes != 0)
 	if err == nil {
@@ -115,7 +133,8 @@ func checkLayout(l *mr.Layout) error {
 
 func (c *call) regMR(req *regMRReq) (resp regMRResp, err error) {
 	l := mr.Layout{Memory: c.private.Process, Addr: req.Start, Length: req.Length, IOVA: req.IOVA}
-	if l.Access, err = checkAccess(req.Access); err != nil {
+	l.Access, err = c.checkAccess(req.Access)
+	if err = cmp.Or(checkOffset(l), err); err != nil {
 		return resp, err
 	}
 	if c.unlocked(func() { err = checkLayout(&l) }); err != nil {
@@ -169,13 +188,13 @@ func (c *call) reregMR(req *reregMRReq) (resp reregMRResp, err error) {
 		l.Memory, l.Addr, l.Length, l.IOVA = c.private.Process, req.Start, req.Length, req.IOVA
 	}
 	if req.Flags&reregAccess != 0 {
-		l.Access, err = checkAccess(req.Access)
+		l.Access, err = c.checkAccess(req.Access)
 	}
 	if err == nil && req.Flags&reregPD != 0 {
 		pd, err = lookup[*domain](c, req.PD)
 	}
 	if err == nil {
-		err = checkLayout(&l)
+		err = cmp.Or(checkOffset(l), checkLayout(&l))
 	}
 	if err == nil {
 		err = m.Reregister(pd.PD, l)
@@ -185,14 +204,10 @@ func (c *call) reregMR(req *reregMRReq) (resp reregMRResp, err error) {
 
 func (c *call) deregMR(req *handleReq) (none, error) {
 	_, err := destroy[registration](c, req.Handle)
+	if uapi.Errno(err) == unix.EBUSY && c.quirks().BoundRegionIsInvalid {
+		err = verbs.Errorf(unix.EINVAL, "%v", err)
+	}
 	return none{}, err
-}
-
-// destroyMR spares libibverbs its fallback, which overwrites errno. Providers that
-// register their rings deregister them again between a refusal and their return.
-func (c *call) destroyMR(args attrs) error {
-	_, err := c.deregMR(&handleReq{args[attrMR].handle()})
-	return err
 }
 
 func (c *call) queryMR(args attrs) error {

@@ -13,7 +13,13 @@ import (
 // The objects and attributes of <rdma/ib_user_ioctl_cmds.h>.
 const (
 	objectDevice     = 0
+	objectPD         = 1
+	objectCQ         = 3
+	objectQP         = 4
+	objectSRQ        = 5
+	objectAH         = 6
 	objectMR         = 7
+	objectMW         = 8
 	objectAsyncEvent = 16
 )
 
@@ -23,6 +29,7 @@ const (
 	attrPortNum, attrPortResp                                   attrID = 0, 1
 	attrTableEntrySize, attrTableFlags, attrTable, attrTableLen attrID = 0, 1, 2, 3
 	attrGIDPort, attrGIDIndex, attrGIDFlags, attrGIDEntry       attrID = 0, 1, 2, 3
+	attrDestroyed, attrDestroyResp                              attrID = 0, 1
 	attrAsyncFD                                                 attrID = 0
 	attrAdvisePD, attrAdvice, attrAdviseFlags, attrAdviseSGEs   attrID = 0, 1, 2, 3
 	attrMR, attrMRLKey, attrMRRKey, attrMRLength, attrMRIOVA    attrID = 0, 1, 2, 3, 4
@@ -36,7 +43,24 @@ var (
 		attrWriteCommand: constant, attrCoreIn: optional(input(4, anyLen)), attrCoreOut: optional(output(0, anyLen)),
 		attrDriverIn: driverIn, attrDriverOut: driverOut,
 	}}
+	destroyQPMethod = destroyMethod(fault.VerbDestroyQP, (*call).destroyQP)
 )
+
+// destroyMethod spares libibverbs its fallback to a command, which overwrites errno.
+// Libraries clean up between a failure and their return.
+func destroyMethod[Req, Resp any](verb fault.Verb, handler func(*call, *Req) (Resp, error)) *method {
+	return &method{
+		verb:  verb,
+		attrs: attrSpecs{attrDestroyed: object, attrDestroyResp: optional(output(profile.Sizeof[Resp](), anyLen))},
+		run: func(c *call, args attrs) error {
+			var req Req // which starts with the handle
+			profile.Store(profile.Bytes(&req), args[attrDestroyed].handle())
+			resp, err := handler(c, &req)
+			replyValue(c, args[attrDestroyResp], resp)
+			return err
+		},
+	}
+}
 
 var methods = map[methodID]*method{
 	{objectDevice, 0}: invokeWrite,
@@ -59,7 +83,13 @@ var methods = map[methodID]*method{
 		attrGIDEntry: output(profile.Sizeof[gidEntry](), anyLen),
 	}},
 	{objectAsyncEvent, 0}: {run: (*call).allocAsyncEvent, attrs: attrSpecs{attrAsyncFD: object}},
-	{objectMR, 1}:         {verb: fault.VerbDeregMR, run: (*call).destroyMR, attrs: attrSpecs{attrMR: object}},
+	{objectPD, 0}:         destroyMethod(fault.VerbDeallocPD, (*call).deallocPD),
+	{objectCQ, 1}:         destroyMethod(fault.VerbDestroyCQ, (*call).destroyCQ),
+	{objectQP, 1}:         destroyQPMethod,
+	{objectSRQ, 1}:        destroyMethod(fault.VerbDestroySRQ, (*call).destroySRQ),
+	{objectAH, 0}:         destroyMethod(fault.VerbDestroyAH, (*call).destroyAH),
+	{objectMW, 0}:         destroyMethod(fault.VerbDeallocMW, (*call).deallocMW),
+	{objectMR, 1}:         destroyMethod(fault.VerbDeregMR, (*call).deregMR),
 	{objectMR, 2}: {verb: fault.VerbAdviseMR, run: (*call).adviseMR, attrs: attrSpecs{
 		attrAdvisePD: object, attrAdvice: constant, attrAdviseFlags: flagsWord,
 		attrAdviseSGEs: input(profile.Sizeof[verbs.SGE](), anyLen),

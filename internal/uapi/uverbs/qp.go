@@ -35,7 +35,12 @@ func (c *call) checkQPType(t verbs.QPType) error {
 	switch t {
 	case verbs.RC, verbs.UC, verbs.UD, qpDriver:
 		return nil
-	case qpRawPacket, qpXRCSend, qpXRCRecv:
+	case qpRawPacket:
+		if !hasNetRaw(c.private.Process.PID()) {
+			return verbs.Errorf(unix.EPERM, "a raw packet QP needs CAP_NET_RAW, and %s has none in any case", c.dev.Name())
+		}
+		fallthrough
+	case qpXRCSend, qpXRCRecv:
 		return verbs.Errorf(unix.EOPNOTSUPP, "%s has no raw packet or XRC QPs", c.dev.Name())
 	}
 	return verbs.Errorf(unix.EINVAL, "%d is not a QP type", t)
@@ -75,7 +80,11 @@ func (c *call) createQP(req *createQPReq) (createQPResp, error) {
 	if err != nil {
 		return createQPResp{}, err
 	}
-	return createQPResp{Handle: c.add(q), QPN: q.Num(), Cap: q.Config().Cap}, nil
+	resp := createQPResp{Handle: c.add(q), QPN: q.Num(), Cap: q.Config().Cap}
+	if c.quirks().EchoesSizes {
+		resp.Cap = req.Cap
+	}
+	return resp, nil
 }
 
 func (c *call) queryQP(req *queryQPReq) (queryQPResp, error) {
@@ -87,6 +96,10 @@ func (c *call) queryQP(req *queryQPReq) (queryQPResp, error) {
 	if c.iWARP() && a.State == verbs.StateReset {
 		a.State, a.CurState = verbs.StateInit, verbs.StateInit // both are iWARP's Idle
 	}
+	if c.iWARP() {
+		a.PathMTU = q.Port().Link().MTU
+	}
+	a.Access = cmp.Or(c.quirks().QueriedAccess, a.Access)
 	return queryQPResp{
 		Cap: cfg.Cap,
 		Dest: qpDest{
@@ -127,11 +140,62 @@ func (c *call) modifyQP(req *modifyQPReq) (none, error) {
 		return none{}, err
 	}
 	attr, mask := req.attr(), req.Mask
-	if port := q.Query().Port; mask&verbs.AttrAddr != 0 && q.State() == verbs.StateInit && attr.Addr.Port != port {
-		return none{}, verbs.Errorf(unix.EINVAL, "ah_attr.port_num is %d, but the QP is on port %d", attr.Addr.Port, port)
+	if err := c.checkModify(q.QP, &attr, mask); err != nil {
+		return none{}, err
+	}
+	if mask&verbs.AttrAddr != 0 && attr.State != verbs.StateRTR && mask&verbs.AttrPort == 0 {
+		mask, attr.Port = mask|verbs.AttrPort, attr.Addr.Port // a new path in SQD brings its port
 	}
 	c.pipelines.clear()
 	return none{}, q.rings.Modify(&c.private, &attr, &mask, func() error { return q.Modify(&attr, mask) })
+}
+
+// checkModify refuses what Linux does before it asks the driver, on any transport.
+func (c *call) checkModify(q *nic.QP, a *verbs.QPAttr, mask verbs.QPAttrMask) error {
+	const controlledQKey = 1 << 31
+	var err error
+	if mask&verbs.AttrPort != 0 {
+		_, err = c.dev.Port(a.Port)
+	}
+	port := a.Port
+	if a.State == verbs.StateRTR {
+		port = q.Query().Port
+	}
+	switch addressed := mask&verbs.AttrAddr != 0; {
+	case err != nil:
+		return err
+	case addressed && a.Addr.Port != port && (a.State == verbs.StateRTR || mask&verbs.AttrPort != 0):
+		return verbs.Errorf(unix.EINVAL, "ah_attr.port_num is %d, but the QP is on port %d", a.Addr.Port, port)
+	case mask&verbs.AttrState != 0 && a.State > verbs.StateErr:
+		return verbs.Errorf(unix.EINVAL, "there is no QP state %d", a.State)
+	case mask&verbs.AttrQKey != 0 && a.QKey&controlledQKey != 0 && !hasNetRaw(c.private.Process.PID()):
+		return verbs.Errorf(unix.EPERM, "Q_Key %#x has its top bit set, which needs CAP_NET_RAW", a.QKey)
+	case addressed:
+		if err := c.checkSource(&a.Addr); err != nil {
+			return err
+		}
+	}
+	switch refused := c.quirks().RefusedAccess; {
+	case mask&verbs.AttrAltPath != 0:
+		return verbs.Errorf(unix.EINVAL, "the device has no automatic path migration, so it takes no IBV_QP_ALT_PATH")
+	case mask&verbs.AttrAccess != 0 && refused != 0 && a.Access&(refused|^(engineAccess|accessOptional)) != 0:
+		return verbs.Errorf(unix.EINVAL, "%s does not support qp_access_flags %#x", c.dev.Name(), a.Access)
+	}
+	return nil
+}
+
+func (c *call) checkSource(a *verbs.AHAttr) error {
+	port, err := c.dev.Port(a.Port)
+	if err == nil && a.Global {
+		_, err = port.GID(int(a.SGIDIndex))
+	}
+	return err
+}
+
+func hasNetRaw(pid int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3, Pid: int32(pid)}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_NET_RAW) != 0
 }
 
 func (c *call) exModifyQP(req *exModifyQPReq) (exResp, error) {
@@ -140,6 +204,9 @@ func (c *call) exModifyQP(req *exModifyQPReq) (exResp, error) {
 }
 
 func (c *call) destroyQP(req *paddedHandleReq) (destroyResp, error) {
+	if q, ok := c.objects[req.Handle].(*queuePair); ok && c.quirks().FlushesOnDestroy {
+		_ = q.Modify(&verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState) // which every state allows on iWARP
+	}
 	q, err := destroy[*queuePair](c, req.Handle)
 	if err != nil {
 		return destroyResp{}, err

@@ -35,7 +35,14 @@ func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
 	if err != nil {
 		return createSRQResp{}, err
 	}
-	return createSRQResp{Handle: c.add(s), MaxWR: s.Attr().MaxWR, MaxSGE: s.Attr().MaxSGE}, nil
+	resp := createSRQResp{Handle: c.add(s), MaxWR: s.Attr().MaxWR, MaxSGE: s.Attr().MaxSGE}
+	if c.quirks().ArmsNewSRQ {
+		s.Arm(req.Limit)
+	}
+	if c.quirks().EchoesSizes {
+		resp.MaxWR = req.MaxWR
+	}
+	return resp, nil
 }
 
 func (c *call) createXSRQ(req *createXSRQReq) (createSRQResp, error) {
@@ -51,16 +58,28 @@ func (c *call) modifySRQ(req *modifySRQReq) (none, error) {
 		return none{}, err
 	}
 	if req.Mask&srqMaxWR != 0 {
-		// A resize cannot be taken back, so the limit must not fail after it.
-		if req.Mask&srqLimit != 0 && req.Limit > req.MaxWR {
-			return none{}, verbs.Errorf(unix.EINVAL, "srq_limit %d is above max_wr %d", req.Limit, req.MaxWR)
-		}
-		err = s.Resize(req.MaxWR, func() (uint32, error) { return s.ring.Resize(&c.private, req.MaxWR) })
+		err = s.Resize(req.MaxWR, func() (uint32, error) {
+			if err := checkLimits(req, s.Attr()); err != nil {
+				return 0, err
+			}
+			return s.ring.Resize(&c.private, req.MaxWR)
+		})
 	}
 	if err == nil && req.Mask&srqLimit != 0 {
 		err = s.SetLimit(req.Limit)
 	}
 	return none{}, err
+}
+
+// checkLimits holds the old limit and the new against both sizes, since a resize cannot be taken back.
+func checkLimits(req *modifySRQReq, old nic.SRQAttr) error {
+	switch size := min(req.MaxWR, old.MaxWR); {
+	case old.Limit > req.MaxWR:
+		return verbs.Errorf(unix.EINVAL, "max_wr %d is below the armed srq_limit of %d", req.MaxWR, old.Limit)
+	case req.Mask&srqLimit != 0 && req.Limit > size:
+		return verbs.Errorf(unix.EINVAL, "srq_limit %d is above the SRQ's size of %d", req.Limit, size)
+	}
+	return nil
 }
 
 func (c *call) querySRQ(req *paddedHandleReq) (querySRQResp, error) {

@@ -292,11 +292,11 @@ static void free_end(struct end *e)
 /* Whatever a case has done, everything can be destroyed, with no wait for an unread event. */
 void tear_down(void)
 {
-	destroy_qp(&a);
-	destroy_qp(&b);
 	for (int i = 0; i < num_windows; i++)
 		if (windows[i])
 			OK(ibv_dealloc_mw(windows[i]));
+	destroy_qp(&a);
+	destroy_qp(&b);
 	for (int i = 0; i < num_regions; i++)
 		if (regions[i])
 			OK(ibv_dereg_mr(regions[i]));

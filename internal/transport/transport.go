@@ -1,0 +1,17 @@
+// Package transport is what the packages below it, and a device, need of a
+// qp.QP beyond its public Config.
+//
+// RC, UC and UD are package qp. Any other transport is a package here that
+// implements nic.Transport around one or more RC QPs of its own, which it
+// adapts through their queues and their [Options].
+package transport
+
+// Options adapt a qp.QP. The zero value is the specification's.
+type Options struct {
+	// DropsLongDatagrams keeps a receive that is too short for a datagram, where
+	// otherwise it fails. One from an SRQ fails with REM_INV_REQ_ERR.
+	DropsLongDatagrams bool
+}
+
+// Host is the part of a qp.Host that gives the options. qp.New asks once.
+type Host interface{ Options() Options }
