@@ -129,3 +129,20 @@ func TestFullTwoHostsCableIsPulled(t *testing.T) {
 		})
 	}
 }
+
+// The machine's TCP has acknowledged the response that the port then loses, so
+// only the requester can time it.
+func TestFullTwoDaemonsReadFailsWhenThePortGoesDown(t *testing.T) {
+	t.Parallel()
+	for _, rule := range []string{"port-down,after=100", "port-down"} {
+		t.Run(rule, func(t *testing.T) {
+			p := harness.NewPair(t, harness.TwoDaemons, "siw")
+			command := listenFirst(t) + "ib_read_lat -d {dev} -R -F -D 600"
+			p.Server.Start(p.Expand(p.Server, command)...).AwaitListening()
+			client := p.Client.Start(p.Expand(p.Client, command+" {server}")...)
+			p.Await("reads to arrive", func() bool { return portCounter(t, p.Client, "hw_counters/rcvd_pkts") > 100 })
+			p.Client.Run("gsiwd", "inject", rule).OK()
+			client.Wait().Contains("Failed status 21") // siw has no status for a time-out
+		})
+	}
+}
