@@ -5,11 +5,8 @@ package capture
 
 import (
 	"encoding/binary"
-	"errors"
-	"fmt"
+	"io"
 	"net/netip"
-	"os"
-	"sync"
 	"time"
 
 	"github.com/gopacket/gopacket"
@@ -20,64 +17,39 @@ import (
 	"gsiw/wire/rocev2"
 )
 
-// Writer is a capture file. It is safe for concurrent use. After its first
-// failure, such as a full disk, it writes nothing more.
+// Writer writes a capture. It is for one goroutine at a time.
 type Writer struct {
-	// OnError, if set before use, hears of that failure. It must not call the Writer.
-	OnError func(error)
-
-	mu      sync.Mutex
-	file    *os.File
 	pcapng  *pcapgo.NgWriter
 	frame   []byte
 	segment gopacket.SerializeBuffer
 	streams uint32
 	node    string // that sends, which becomes the comment on each packet
 	subnet  int    // the index of the InfiniBand interface, once there is one
-	err     error
 }
 
-// Create creates or truncates a capture file.
-func Create(path string) (*Writer, error) {
-	// Write only, so that a pipe whose reader has gone fails rather than fills.
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
-	if err != nil {
-		return nil, err
-	}
-	pcapng, err := pcapgo.NewNgWriterInterface(file,
+// NewWriter starts a capture on out, which must see to its own failures, as a spool does.
+func NewWriter(out io.Writer) *Writer {
+	pcapng, _ := pcapgo.NewNgWriterInterface(out,
 		pcapgo.NgInterface{Name: "gsiwd", LinkType: layers.LinkTypeEthernet, TimestampResolution: 9},
 		pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "gsiwd"}})
-	if err == nil {
-		err = pcapng.Flush()
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return &Writer{file: file, pcapng: pcapng, segment: gopacket.NewSerializeBuffer()}, nil
+	_ = pcapng.Flush()
+	return &Writer{pcapng: pcapng, segment: gopacket.NewSerializeBuffer()}
 }
 
 // RoCE records a packet.
 func (w *Writer) RoCE(t time.Time, p *rocev2.Packet) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	w.writeUDP(t, &p.Route, p.Append(w.udpHeaders(&p.Route, p.Len()), 0))
 }
 
 // RawRoCE records a UDP payload as it is, with IP ID 0.
 func (w *Writer) RawRoCE(t time.Time, route rocev2.Route, datagram []byte) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	w.writeUDP(t, &route, append(w.udpHeaders(&route, len(datagram)), datagram...))
 }
 
 // InfiniBand records a packet that has an LRH. If it is corrupt, one bit flips under its CRCs.
 func (w *Writer) InfiniBand(t time.Time, p *rocev2.Packet, corrupt bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.subnet == 0 && w.err == nil {
-		var err error
-		w.subnet, err = w.pcapng.AddInterface(pcapgo.NgInterface{Name: "gsiwd-ib", LinkType: infiniband.LinkTypeERF, TimestampResolution: 9})
-		w.check(err)
+	if w.subnet == 0 {
+		w.subnet, _ = w.pcapng.AddInterface(pcapgo.NgInterface{Name: "gsiwd-ib", LinkType: infiniband.LinkTypeERF, TimestampResolution: 9})
 	}
 	frame := infiniband.AppendRecord(w.frame[:0], t, p)
 	if corrupt {
@@ -134,37 +106,7 @@ func (w *Writer) writeOn(iface int, t time.Time, frame []byte) {
 	if w.node != "" {
 		options.Comments = []string{w.node}
 	}
-	if w.err == nil {
-		w.check(w.pcapng.WritePacketWithOptions(gopacket.CaptureInfo{Timestamp: t, CaptureLength: len(frame), Length: len(frame), InterfaceIndex: iface}, frame, options))
-	}
-}
-
-func (w *Writer) check(err error) {
-	if err == nil || w.err != nil {
-		return
-	}
-	w.err = fmt.Errorf("the capture is incomplete: %w", err)
-	if w.OnError != nil {
-		w.OnError(w.err)
-	}
-}
-
-// Flush writes out what is buffered, and returns the first failure so far.
-func (w *Writer) Flush() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.check(w.pcapng.Flush())
-	return w.err
-}
-
-// Close flushes and closes the file, and returns the first failure. What is
-// recorded afterwards is dropped.
-func (w *Writer) Close() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.check(w.pcapng.Flush())
-	w.check(w.file.Close())
-	err := w.err
-	w.err = os.ErrClosed
-	return err
+	info := gopacket.CaptureInfo{Timestamp: t, CaptureLength: len(frame), Length: len(frame), InterfaceIndex: iface}
+	_ = w.pcapng.WritePacketWithOptions(info, frame, options)
+	_ = w.pcapng.Flush()
 }

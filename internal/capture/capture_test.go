@@ -2,14 +2,12 @@ package capture
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -31,12 +29,9 @@ var (
 func record(t *testing.T, f func(w *Writer)) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "test.pcapng")
-	w, err := Create(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	f(w)
-	if err := w.Close(); err != nil {
+	var file bytes.Buffer
+	f(NewWriter(&file))
+	if err := os.WriteFile(path, file.Bytes(), 0o666); err != nil {
 		t.Fatal(err)
 	}
 	return path
@@ -130,30 +125,5 @@ func TestStreamKeepsWhatIsNotAnFPDU(t *testing.T) {
 	got := wiretest.Tshark(t, path, "-Y", "tcp.len > 0 || tcp.flags.reset == 1", "-Tfields", "-e", "tcp.srcport", "-e", "tcp.len")
 	if want := "7174\t5\n40000\t3\n7174\t0\n"; got != want {
 		t.Errorf("tshark sees\n%s\nwant\n%s", got, want)
-	}
-}
-
-func TestFullDiskFailsCreate(t *testing.T) {
-	if _, err := Create("/dev/full"); !errors.Is(err, syscall.ENOSPC) {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestFailureIsReportedOnce(t *testing.T) {
-	r, pipe, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	w, err := Create(fmt.Sprintf("/proc/self/fd/%d", pipe.Fd()))
-	if err = errors.Join(err, r.Close(), pipe.Close()); err != nil {
-		t.Fatal(err)
-	}
-	var reports []error
-	w.OnError = func(err error) { reports = append(reports, err) }
-	for range 100 {
-		w.RoCE(now, &rocev2.Packet{Payload: make([]byte, 1024)})
-	}
-	if err := w.Close(); len(reports) != 1 || err != reports[0] || !errors.Is(err, syscall.EPIPE) {
-		t.Errorf("reported %v; Close returned %v", reports, err)
 	}
 }

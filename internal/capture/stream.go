@@ -46,8 +46,6 @@ type side struct {
 
 // Stream records the handshake of a new connection.
 func (w *Writer) Stream(t time.Time, client, server netip.AddrPort) *Stream {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	// A new first sequence number tells this connection from an earlier one between the same ports.
 	w.streams++
 	seq := crc32.ChecksumIEEE(binary.BigEndian.AppendUint32(nil, w.streams))
@@ -71,8 +69,6 @@ func (s *Stream) sides(fromClient bool) (from, to *side) {
 
 // Data records the next bytes of one direction, cut anywhere.
 func (s *Stream) Data(t time.Time, fromClient bool, b []byte) {
-	s.w.mu.Lock()
-	defer s.w.mu.Unlock()
 	from, _ := s.sides(fromClient)
 	if s.reset || from.finished {
 		return
@@ -115,8 +111,6 @@ func (s *Stream) push(t time.Time, fromClient bool, b []byte) {
 
 // FIN records the orderly end of one direction.
 func (s *Stream) FIN(t time.Time, fromClient bool) {
-	s.w.mu.Lock()
-	defer s.w.mu.Unlock()
 	from, _ := s.sides(fromClient)
 	if s.reset || from.finished {
 		return
@@ -129,8 +123,6 @@ func (s *Stream) FIN(t time.Time, fromClient bool) {
 
 // RST records that one side has reset the connection.
 func (s *Stream) RST(t time.Time, fromClient bool) {
-	s.w.mu.Lock()
-	defer s.w.mu.Unlock()
 	if s.reset {
 		return
 	}
@@ -142,9 +134,6 @@ func (s *Stream) RST(t time.Time, fromClient bool) {
 
 // segment records one TCP segment, of which tcp has the flags and options.
 func (s *Stream) segment(t time.Time, fromClient bool, tcp layers.TCP, payload []byte) {
-	if s.w.err != nil {
-		return
-	}
 	from, to := s.sides(fromClient)
 	tcp.SrcPort, tcp.DstPort = layers.TCPPort(from.addr.Port()), layers.TCPPort(to.addr.Port())
 	tcp.Seq, tcp.Window = from.seq, window
@@ -157,9 +146,9 @@ func (s *Stream) segment(t time.Time, fromClient bool, tcp layers.TCP, payload [
 	}
 	src, dst := from.addr.Addr().Unmap(), to.addr.Addr().Unmap()
 	ip := ipLayer(src, dst)
-	s.w.check(tcp.SetNetworkLayerForChecksum(ip))
-	s.w.check(gopacket.SerializeLayers(s.w.segment, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
-		ip, &tcp, gopacket.Payload(payload)))
+	_ = tcp.SetNetworkLayerForChecksum(ip) // these fail only for layers of another kind
+	_ = gopacket.SerializeLayers(s.w.segment, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
+		ip, &tcp, gopacket.Payload(payload))
 	s.w.write(t, append(s.w.ethernetHeader(src, dst), s.w.segment.Bytes()...))
 }
 

@@ -22,6 +22,7 @@ import (
 	"gsiw/internal/observe"
 	"gsiw/internal/rack"
 	"gsiw/internal/spec"
+	"gsiw/internal/spool"
 	"gsiw/internal/trace"
 )
 
@@ -52,8 +53,7 @@ type Daemon struct {
 
 	log     *zap.Logger
 	rack    *rack.Rack
-	capture *capture.Writer
-	trace   *trace.Writer
+	records []*spool.File // the trace and the capture
 
 	// These change only inside the engine.
 	reasons observe.Reasons
@@ -80,6 +80,9 @@ func (d *Daemon) start(opts Options) (err error) {
 	e, err := engine.New()
 	if err != nil {
 		return err
+	}
+	for _, file := range d.records {
+		file.Later = func(flush func()) { e.Outside(flush, nil) }
 	}
 	e.Do(func() {
 		d.rack = rack.New(network.NewSwitch(e), opts.Seed, taps...)
@@ -131,20 +134,31 @@ func (d *Daemon) devices() (all []*nic.Device) {
 // createRecords opens the trace and the capture, if they are asked for.
 func (d *Daemon) createRecords(opts Options) (taps []rack.Tap, err error) {
 	if opts.Trace != "" {
-		d.trace, err = trace.Create(opts.Trace, func(err error) { d.log.Warn("the trace has stopped, and the devices go on: " + err.Error()) })
+		file, err := d.createRecord("trace", opts.Trace)
 		if err != nil {
 			return nil, err
 		}
-		taps = append(taps, observe.Trace(d.trace))
+		taps = append(taps, observe.Trace(trace.NewWriter(file)))
 	}
 	if opts.Pcap != "" {
-		if d.capture, err = capture.Create(opts.Pcap); err != nil {
+		file, err := d.createRecord("capture", opts.Pcap)
+		if err != nil {
 			return nil, err
 		}
-		d.capture.OnError = func(err error) { d.log.Warn("the capture has stopped", zap.Error(err)) }
-		taps = append(taps, rack.Capture(d.capture))
+		if taps = append(taps, rack.Capture(capture.NewWriter(file))); file.Flush() != nil {
+			return nil, errors.New("the capture cannot be started")
+		}
 	}
 	return taps, nil
+}
+
+func (d *Daemon) createRecord(what, path string) (*spool.File, error) {
+	file, err := spool.Create(what, path)
+	if err == nil {
+		file.Failed = func(err error) { d.log.Warn(fmt.Sprintf("the %s has stopped, and the devices go on: %v", what, err)) }
+		d.records = append(d.records, file)
+	}
+	return file, err
 }
 
 // followNetwork tells the kernel of changes to the machine's interfaces, until Close.
@@ -180,22 +194,16 @@ func (d *Daemon) Close() error {
 	if d.rack != nil {
 		d.rack.Close()
 	}
-	if d.capture != nil {
-		errs = append(errs, d.capture.Close())
-	}
-	if d.trace != nil {
-		errs = append(errs, d.trace.Close())
+	for _, file := range d.records {
+		errs = append(errs, file.Close())
 	}
 	return errors.Join(errs...)
 }
 
 // Flush writes out what the capture and the trace have buffered.
-func (d *Daemon) Flush() error {
-	if d.trace != nil {
-		d.trace.Flush()
+func (d *Daemon) Flush() (err error) {
+	for _, file := range d.records {
+		err = errors.Join(err, file.Flush())
 	}
-	if d.capture == nil {
-		return nil
-	}
-	return d.capture.Flush()
+	return err
 }

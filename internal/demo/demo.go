@@ -24,16 +24,10 @@ type scene struct {
 	act func(s *stage) (outcome func() string)
 }
 
-type tape struct{ bytes.Buffer }
-
-func (*tape) Close() error { return nil }
-
 // Run plays the tour.
 func Run(out io.Writer) error {
-	var recording tape
-	recorder := trace.NewWriter(&recording, func(error) {}) // memory does not fail
-	defer func() { _ = recorder.Close() }()
-	fabric := rack.NewVirtual(0, observe.Trace(recorder))
+	var recording bytes.Buffer
+	fabric := rack.NewVirtual(0, observe.Trace(trace.NewWriter(&recording)))
 	s, err := newStage(fabric)
 	if err != nil {
 		return err
@@ -41,11 +35,9 @@ func Run(out io.Writer) error {
 	page := &bytes.Buffer{}
 	fmt.Fprintln(page, prologue)
 	for i, sc := range scenes {
-		recorder.Flush()
 		told := bytes.Count(recording.Bytes(), []byte("\n"))
 		outcome := sc.act(s)
 		fabric.Advance(sceneLength)
-		recorder.Flush()
 		fmt.Fprintf(page, "\n%d. %s\n\n%s\n\n", i+1, sc.title, sc.narration)
 		if err := cmp.Or(s.err, tell(page, recording.Bytes(), told)); err != nil {
 			return fmt.Errorf("%s: %w", sc.title, err)

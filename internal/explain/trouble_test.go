@@ -1,10 +1,9 @@
 package explain
 
 import (
+	"bytes"
 	"encoding/binary"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -22,22 +21,10 @@ var (
 )
 
 // record returns the capture that gsiwd makes of what f does.
-func record(t *testing.T, f func(w *capture.Writer)) []byte {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "test.pcapng")
-	w, err := capture.Create(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	f(w)
-	if err := w.Close(); err != nil {
-		t.Fatal(err)
-	}
-	file, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return file
+func record(f func(w *capture.Writer)) []byte {
+	var file bytes.Buffer
+	f(capture.NewWriter(&file))
+	return file.Bytes()
 }
 
 func request(op rocev2.Op, psn verbs.PSN) *rocev2.Packet {
@@ -57,7 +44,7 @@ func TestPSNs(t *testing.T) {
 		{rocev2.ReadResponseMiddle, []verbs.PSN{1, 3}, []Trouble{Gap}},
 		{rocev2.Acknowledge, []verbs.PSN{1, 9, 9}, nil},
 	} {
-		expectTroubles(t, record(t, func(w *capture.Writer) {
+		expectTroubles(t, record(func(w *capture.Writer) {
 			for _, psn := range c.psns {
 				w.RoCE(start, request(c.op, psn))
 			}
@@ -66,7 +53,7 @@ func TestPSNs(t *testing.T) {
 }
 
 func TestDamagedPackets(t *testing.T) {
-	expectTroubles(t, record(t, func(w *capture.Writer) {
+	expectTroubles(t, record(func(w *capture.Writer) {
 		damaged := request(rocev2.SendOnly, 1).Append(nil, 0)
 		damaged[11] ^= 0x40
 		w.RawRoCE(start, route, damaged)
@@ -84,7 +71,7 @@ func TestMergedPacketsAreSplit(t *testing.T) {
 		p.Route, p.Payload = ipv4, make([]byte, n)
 		merged = p.Append(merged, uint16(i))
 	}
-	got := text(t, record(t, func(w *capture.Writer) { w.RawRoCE(start, ipv4, merged) }), Filter{})
+	got := text(t, record(func(w *capture.Writer) { w.RawRoCE(start, ipv4, merged) }), Filter{})
 	if !strings.HasSuffix(got, "PSN 2, payload 5\n3 events, no trouble.\n") {
 		t.Error(got)
 	}
@@ -143,7 +130,7 @@ func TestStreams(t *testing.T) {
 		"not iWARP":       {[]byte("MAIL"), []byte("OK"), nil, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			expectTroubles(t, record(t, func(w *capture.Writer) {
+			expectTroubles(t, record(func(w *capture.Writer) {
 				s := w.Stream(start, client, server)
 				s.Data(start, true, c.request)
 				s.Data(start, false, c.reply)
@@ -153,7 +140,7 @@ func TestStreams(t *testing.T) {
 			}), c.want...)
 		})
 	}
-	expectTroubles(t, record(t, func(w *capture.Writer) {
+	expectTroubles(t, record(func(w *capture.Writer) {
 		s := w.Stream(start, client, server)
 		s.Data(start, true, hello)
 		s.RST(start, false)

@@ -11,20 +11,15 @@ import (
 	"gsiw/verbs"
 )
 
-type traceFile struct{ bytes.Buffer }
-
-func (*traceFile) Close() error { return nil }
-
 // A trace changes nothing in a run, and its ids hold whatever goes wrong.
 func TestTrace(t *testing.T) {
 	t.Parallel()
 	for seed := *first; seed < *first+*seeds/10; seed++ {
-		var file traceFile
-		out := trace.NewWriter(&file, func(err error) { t.Error(err) })
+		var file bytes.Buffer
+		out := trace.NewWriter(&file)
 		traced, plain := newTracedWorld(t, seed, out), newWorld(t, seed)
 		chaos(traced)
 		chaos(plain)
-		_ = out.Close() // memory does not fail
 		if !slices.Equal(traced.log, plain.log) {
 			t.Fatalf("seed %d runs differently with a trace", seed)
 		}

@@ -2,29 +2,20 @@ package trace
 
 import (
 	"bytes"
-	"errors"
 	"reflect"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 )
 
-type file struct{ bytes.Buffer }
-
-func (*file) Close() error { return nil }
-
 func TestLayoutIsWrittenOnce(t *testing.T) {
-	var f file
-	w := NewWriter(&f, func(err error) { t.Error(err) })
+	var f bytes.Buffer
+	w := NewWriter(&f)
 	w.Start(time.Unix(0, 0))
 	var e Entry
 	e.AddArray(NewLayout("pair", Field{"b", 8, 8}, Field{"a", 0, 8}), []byte{1, 2, 3, 4, 5}, 2, 9)
 	for range 2 {
 		w.Write(&Record{Time: 7, Kind: KindWQE, WRID: 1<<64 - 1, Bytes: e.Bytes, Parts: e.Parts}, e.Layouts...)
-	}
-	if err := w.Close(); err != nil {
-		t.Fatal(err)
 	}
 	want := `{"gsiwd_trace":1,"start":"1970-01-01T00:00:00Z"}
 {"t":7,"kind":"layout","layout":{"name":"pair","fields":[{"name":"a","bit":0,"width":8},{"name":"b","bit":8,"width":8}]}}
@@ -32,20 +23,6 @@ func TestLayoutIsWrittenOnce(t *testing.T) {
 `, 2)
 	if f.String() != want {
 		t.Errorf("got\n%swant\n%s", &f, want)
-	}
-}
-
-func TestFullDiskIsReportedOnce(t *testing.T) {
-	var failures []error
-	w, err := Create("/dev/full", func(err error) { failures = append(failures, err) })
-	if err != nil {
-		t.Fatal(err)
-	}
-	for range 3 * writeBuffer / 10 {
-		w.Write(&Record{Kind: KindVerb})
-	}
-	if err := w.Close(); len(failures) != 1 || !errors.Is(failures[0], syscall.ENOSPC) || !errors.Is(err, syscall.ENOSPC) {
-		t.Errorf("reported %v, and then %v", failures, err)
 	}
 }
 
