@@ -230,3 +230,8 @@ func TestServeTellsSystemdAndPrometheus(t *testing.T) {
 		}
 	}
 }
+
+func TestControltestReachesNodes(t *testing.T) {
+	t.Parallel()
+	clusterSandbox(t).Run("--nodes 2", harness.Go(t, "controltest"), "-test.v").OK().Contains("--- PASS: TestFailover")
+}

@@ -43,3 +43,12 @@ func TestExplainMergesTwoDaemons(t *testing.T) {
 			Matches(`> client .* WQE: send of 16 bytes`, `server .* CQE: recv SUCCESS, 16 bytes`, `client .* CQE: send SUCCESS`)
 	}
 }
+
+func TestExplainNamesNodes(t *testing.T) {
+	t.Parallel()
+	s := clusterSandbox(t)
+	s.Run("--nodes 3 --trace run.jsonl --fault partition,nodes=node2,after=0", harness.C(t, "sweep_subject")).OK()
+	s.Exec("gsiwd", "explain", "run.jsonl").OK().Matches(`node0 rxe0 QP \d+ > node0 rxe0 QP \d+ +#1 RC write_only`)
+	s.Exec("gsiwd", "explain", "--node", "node2", "run.jsonl").OK().Matches(`node2 +fault: partition`, `^2 of \d+ events`)
+	s.Exec("gsiwd", "explain", "--node", "node3", "run.jsonl").Exits(125).Contains("the nodes are node0, node1, node2")
+}

@@ -75,3 +75,19 @@ func TestSweepIsBounded(t *testing.T) {
 	s.Exec("gsiwd", "sweep", "--", "true").Exits(125).Contains("nothing to sweep")
 	s.Exec("gsiwd", "sweep", "--device", "rxe,listen=127.0.0.2", "--", "true").Exits(125).Contains("private")
 }
+
+func TestSweepBreaksANodeAndNamesIt(t *testing.T) {
+	t.Parallel()
+	s := clusterSandbox(t)
+	s.Exec("cp", harness.C(t, "sweep_subject", "-DPLANTED"), "server").OK()
+	// No depth is reached, which leaves the commands of node1 alone.
+	s.Exec("gsiwd", "sweep", "--nodes", "3", "--only", "node=node1", "--depth", "9", "--max-runs", "4", "--timeout", "1m",
+		"--", "sh", "-c", "./server && ssh node1 ./server; :").Exits(1).
+		Matches(`^server \(pid \d+\) on node1 crashed \(SIGSEGV\): verb-error,verb=reg_mr,errno=ENOMEM,node=node1,after=0$`)
+
+	s.Exec("cp", harness.C(t, "sweep_subject"), "server").OK()
+	s.Exec("gsiwd", "sweep", "--nodes", "3", "--only", "comm=server", "--depth", "1", "--max-runs", "10", "--timeout", "1m", "--outage", "100ms",
+		"--", "gsiwd", "on", "node2", "./server").OK().
+		Matches(`survived +partition,nodes=node2,after=1,for=100ms$`, `failed cleanly +kill,node=node2,after=1$`, `survived +freeze,node=node2,`).
+		Lacks("node0", "node1")
+}

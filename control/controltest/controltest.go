@@ -1,11 +1,14 @@
 // Package controltest injects faults from a Go test that runs under gsiwd, as in
 //
 //	gsiwd run -- go test ./...
+//	gsiwd run --nodes 3 -- go test ./...
 package controltest
 
 import (
 	"context"
+	"os/exec"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,13 +22,20 @@ const patience = time.Minute
 // is refused, or if it has not fired by then.
 func Inject(t testing.TB, rule string) {
 	t.Helper()
+	Hold(t, rule)
+}
+
+// Hold is Inject for a rule that is to end sooner, such as a partition that the
+// test must see heal. release clears it, and returns once its effects have ended.
+func Hold(t testing.TB, rule string) (release func()) {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	ids, err := control.Client{}.Inject(ctx, rule)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
+	release = sync.OnceFunc(func() {
 		t.Helper()
 		rules := Status(t).Rules
 		i := slices.IndexFunc(rules, func(r control.Rule) bool { return slices.Contains(ids, r.ID) })
@@ -41,6 +51,13 @@ func Inject(t testing.TB, rule string) {
 			t.Error(err)
 		}
 	})
+	t.Cleanup(release)
+	return release
+}
+
+// On returns a command that runs on a node of the cluster, and is killed when the test ends.
+func On(t testing.TB, node, name string, args ...string) *exec.Cmd {
+	return exec.CommandContext(t.Context(), "gsiwd", append([]string{"on", node, "--", name}, args...)...)
 }
 
 // Status returns the daemon's status, or fails the test.

@@ -120,7 +120,7 @@ func (e *Event) lines(start time.Time) (lines []string) {
 		}
 		width := 24
 		if e.From.Node != "" || e.To.Node != "" {
-			width = 36
+			width = 39
 		}
 		lines = append(lines, fmt.Sprintf("%6d %10.6f  %-*s  %s", e.Record, e.Time.Sub(start).Seconds(), width, e.route(), text))
 	}

@@ -95,6 +95,9 @@ func (t *tracer) Observe(event nic.Event) {
 			Kind: trace.KindFault, Op: e.Rule.Action.String(), RuleID: uint64(e.Rule.ID), Rule: e.Rule.String(),
 			Node: s.Node, Device: s.Device, Port: s.Port, PID: s.PID, QPN: s.QPN,
 		}
+		if e.Rule.Action.OnNodes() { // it belongs to its victim, whatever set it off
+			r = trace.Record{Kind: r.Kind, Op: r.Op, RuleID: r.RuleID, Rule: r.Rule, Node: e.Rule.Targets.All()[0]}
+		}
 		if e.ByClock {
 			t.release(&r)
 			return
