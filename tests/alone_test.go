@@ -125,6 +125,17 @@ func TestOutputsMayNotShareAFile(t *testing.T) {
 	s.Run("--trace /dev/null --pcap /dev/null --report /dev/stdout", "true").OK().Contains(`"devices"`)
 }
 
+func TestLostTraceFailsTheRun(t *testing.T) {
+	t.Parallel()
+	harness.New(t).Run("--trace /dev/full", "ibv_devinfo").Exits(125).Contains("no space left")
+}
+
+func TestProgramNameStaysText(t *testing.T) {
+	t.Parallel()
+	const name = "./a\x1b[31mb"
+	harness.New(t).Run("--leaks", "sh", "-c", "ln -s $0 $1 && $1", harness.C(t, "process"), name).OK().Contains(`a\x1b[31mb left`).Lacks("\x1b")
+}
+
 // This is root in a default container.
 func TestProgramChangesUser(t *testing.T) {
 	t.Parallel()

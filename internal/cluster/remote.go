@@ -25,7 +25,7 @@ const SSH = "ssh"
 // process's files and environment. It passes signals on, and returns the exit code.
 func On(name string, args []string) (int, error) {
 	signals, _ := intercept.FirstSignals()
-	return remote{host: name, command: node.Command{Args: args, Signals: signals, Numbers: keeper.Inherited()}}.run()
+	return remote{host: name, command: node.Command{Args: args, Env: os.Environ(), Signals: signals, Numbers: keeper.Inherited()}}.run()
 }
 
 // RemoteShell is On for the arguments of ssh(1).
@@ -71,7 +71,8 @@ func parseSSH(args []string) (r remote, err error) {
 	if r.host == "" {
 		return r, errors.New("usage: ssh NODE [COMMAND]")
 	}
-	r.command = node.Command{Args: []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")}, Numbers: []int{unix.Stdin, unix.Stdout, unix.Stderr}}
+	shell := cmp.Or(os.Getenv("SHELL"), "/bin/sh")
+	r.command = node.Command{Args: []string{shell}, Env: withVariable(os.Environ(), "SHELL", shell), Numbers: []int{unix.Stdin, unix.Stdout, unix.Stderr}}
 	if len(args) > 0 {
 		r.command.Args = append(r.command.Args, "-c", strings.Join(args, " "))
 	}
@@ -94,7 +95,7 @@ func (r remote) run() (int, error) {
 			return 0, err
 		}
 	}
-	r.command.Env, r.command.From, r.command.Detached = os.Environ(), dir.socket(here), r.background
+	r.command.From, r.command.Detached = dir.socket(here), r.background
 	r.command.Dir, _ = unix.Getwd()
 	signals := make(chan os.Signal, launcher.LastSignal)
 	keeper.Catch(signals)
