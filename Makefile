@@ -77,7 +77,7 @@ interop:
 # Each case beside its peer: see docs/performance.md. CASES is a regular expression.
 ROUNDS ?= 5
 bench:
-	@scripts/install-packages demo test interop
+	@scripts/install-packages demo test interop bench
 	$(GO) test -C tests/bench -timeout 30m -tags bench -cases '$(CASES)' -rounds $(ROUNDS)
 
 lint: $(LINT)

@@ -3,12 +3,36 @@ package tests
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"gsiw/tests/internal/harness"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+// GSIW_TEST_CHECK=1 runs every program under --check.
+func TestMain(m *testing.M) {
+	if os.Getenv("GSIW_TEST_CHECK") != "" {
+		harness.CheckAll(listedFindings())
+	}
+	os.Exit(harness.Main(m))
+}
+
+// listedFindings returns, as values for --allow, the findings that the manual has confirmed.
+func listedFindings() (allowed []string) {
+	page, _ := os.ReadFile("../docs/compatibility.md") // without it, none is allowed
+	_, section, _ := strings.Cut(string(page), "## What `--check` finds in them\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for line := range strings.Lines(section) {
+		if cells := strings.Split(line, "|"); len(cells) > 3 {
+			for _, comm := range codeSpan.FindAllStringSubmatch(cells[1], -1) {
+				for _, code := range codeSpan.FindAllStringSubmatch(cells[2], -1) {
+					allowed = append(allowed, code[1]+",comm="+comm[1])
+				}
+			}
+		}
+	}
+	return allowed
+}
 
 // Every other test counts on this to show that gsiwd needs no privilege.
 func TestProgramsRunUnprivileged(t *testing.T) {

@@ -193,7 +193,7 @@ func C(t testing.TB, name string, flags ...string) string {
 func Compile(t testing.TB, compiler, file string, flags ...string) string {
 	t.Helper()
 	path := Tool(t, compiler)
-	return build(t, fmt.Sprintf("%s-%x", file, crc32.ChecksumIEEE(fmt.Append(nil, path, flags))), func(out string) *exec.Cmd {
+	return build(t, fmt.Sprintf("%s-%x", filepath.Base(file), crc32.ChecksumIEEE(fmt.Append(nil, path, flags))), func(out string) *exec.Cmd {
 		return exec.Command(path, append([]string{"-O1", "-Wall", "-Werror", "-o", out, filepath.Join("c", file)}, flags...)...)
 	})
 }
