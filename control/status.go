@@ -10,6 +10,8 @@ type Status struct {
 	Daemon  Process  `json:"daemon"`
 	Nodes   []Node   `json:"nodes,omitempty"`
 
+	Findings []Finding `json:"findings"` // of --check
+
 	// Verbs counts the commands that programs have made, by their names in rules.
 	Verbs map[string]uint64 `json:"verbs"`
 }

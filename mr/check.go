@@ -23,7 +23,7 @@ func (pd *PD) Local(sge verbs.SGE, offset int, need verbs.Access) (Span, *verbs.
 // Remote checks an access by the peer of qp, a QP of this domain. A negative
 // length stands for all that the key covers.
 func (pd *PD) Remote(qp verbs.QPN, key verbs.Key, addr uint64, length int, need verbs.Access) (Span, *verbs.Failure) {
-	g, f := pd.lookup(key)
+	g, f := pd.lookup(key, true)
 	if f != nil {
 		return Span{}, f
 	}
@@ -36,11 +36,15 @@ func (pd *PD) Remote(qp verbs.QPN, key verbs.Key, addr uint64, length int, need 
 	return g.locate(addr, uint64(length), need)
 }
 
-func (pd *PD) lookup(key verbs.Key) (*grant, *verbs.Failure) {
+func (pd *PD) lookup(key verbs.Key, remote bool) (*grant, *verbs.Failure) {
 	g := pd.table.at(key)
 	switch {
-	case g == nil || g.key != key:
+	case g == nil || g.key != key && g.rkey() != key:
 		return nil, failure(verbs.CauseKey, "key %v names no region or window", key)
+	case remote && g.rkey() != key:
+		return nil, failure(verbs.CauseKey, "key %v is the L_Key of a region, not its R_Key", key)
+	case !remote && g.key != key:
+		return nil, failure(verbs.CauseKey, "key %v is the R_Key of a region, not its L_Key", key)
 	case g.pd != pd:
 		return nil, failure(verbs.CausePD, "%s %v belongs to another protection domain than the queue", g.noun(), key)
 	case !g.valid:
@@ -50,7 +54,7 @@ func (pd *PD) lookup(key verbs.Key) (*grant, *verbs.Failure) {
 }
 
 func (pd *PD) lookupRegion(key verbs.Key) (*grant, *verbs.Failure) {
-	g, f := pd.lookup(key)
+	g, f := pd.lookup(key, false)
 	if f == nil && g.region == nil {
 		return nil, failure(verbs.CauseKey, "key %v names a window, which has no L_Key", key)
 	}
@@ -70,6 +74,13 @@ func (g *grant) locate(addr, length uint64, need verbs.Access) (Span, *verbs.Fai
 			accessNoun(need), length, offset+length-g.length, g.noun(), g.key)
 	}
 	return Span{g.start.memory, g.start.addr + offset}, nil
+}
+
+func (g *grant) rkey() verbs.Key {
+	if g.region != nil && g.access&verbs.TwoKeys != 0 {
+		return g.key.Twin()
+	}
+	return g.key
 }
 
 func (g *grant) noun() string {

@@ -76,7 +76,7 @@ func (r *Region) checkUnbound() error {
 	return nil
 }
 
-// Key returns the region's L_Key, which is also its R_Key.
+// Key returns the region's L_Key, which is also its R_Key unless it has verbs.TwoKeys.
 func (r *Region) Key() verbs.Key { return r.key }
 
 // Layout returns what the region covers and allows.

@@ -102,7 +102,11 @@ func (pd *PD) bindTarget(b *verbs.Binding) (*Region, Span, *verbs.Failure) {
 	if b.Access&(verbs.RemoteWrite|verbs.RemoteAtomic) != 0 {
 		need |= verbs.LocalWrite
 	}
-	g, f := pd.lookupRegion(b.Region)
+	key := b.Region
+	if g := pd.table.at(key); g != nil && g.rkey() == key {
+		key = g.key // providers differ in which of the two they send
+	}
+	g, f := pd.lookupRegion(key)
 	if f != nil {
 		return nil, Span{}, f
 	}

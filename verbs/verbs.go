@@ -36,6 +36,9 @@ type Key uint32
 // Index returns the part of the key that the device chose.
 func (k Key) Index() uint32 { return uint32(k >> 8) }
 
+// Twin returns the other key of a region that has TwoKeys.
+func (k Key) Twin() Key { return k ^ 0x80 }
+
 func (k Key) String() string { return fmt.Sprintf("%#x", uint32(k)) }
 
 // QKey is the password of a UD queue pair.
@@ -97,6 +100,8 @@ const (
 	HugeTLB
 	FlushGlobal
 	FlushPersistent
+
+	TwoKeys Access = 1 << 31 // a region's R_Key is the Twin of its L_Key; libibverbs has none
 )
 
 func name[T ~uint8](v T, names []string) string {

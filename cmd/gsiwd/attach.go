@@ -12,7 +12,9 @@ import (
 
 	"gsiw/control"
 	"gsiw/internal/attach"
+	"gsiw/internal/check"
 	"gsiw/internal/ctlproto"
+	"gsiw/internal/daemon"
 	"gsiw/internal/intercept"
 )
 
@@ -20,7 +22,7 @@ import (
 var attachFlags = []string{"attach", "fault", "config", "strict", "report", "verbose", "keep-scheduler", "restart-syscalls", "no-ptrace"}
 
 func (f *runFlags) checkAttach(flags *pflag.FlagSet) (err error) {
-	if len(f.file.Devices) > 0 || f.file.Nodes != nil || f.file.Seed.Set || f.file.Trace != "" {
+	if len(f.file.Devices) > 0 || f.file.Nodes != nil || f.file.Seed.Set || f.file.Trace != "" || f.file.Check || len(f.file.Allow) > 0 {
 		err = fmt.Errorf("with --attach, %s may hold only faults; give the rest to gsiwd serve", f.configPath)
 	}
 	flags.Visit(func(flag *pflag.Flag) {
@@ -50,12 +52,15 @@ func (f *runFlags) superviseAttached(opts intercept.Options) error {
 	if err := v.begin(); err != nil {
 		return err
 	}
-	opts.Env, opts.KernelLost = withSocket(socket), kernel.Lost()
+	opts.Env, opts.KernelLost, opts.Changes = withSocket(socket), kernel.Lost(), kernel.Watcher()
 	tree, err := intercept.Start(kernel, opts)
 	if err != nil {
 		return errors.Join(err, v.clear())
 	}
 	status := tree.Wait()
+	if opts.Changes != nil {
+		status = withFailure(status, v.judgeChecks(kernel))
+	}
 	tree.Detach(withFailure(status, v.end(report)))
 	tree.WaitAll()
 	return nil
@@ -112,6 +117,23 @@ func (v *visit) end(report *os.File) error {
 	v.ids = remaining
 	summarise(own, say, warn)
 	return errors.Join(v.clear(), saveReport(report, status), v.flags.judge(own, completions(status)-v.before))
+}
+
+// judgeChecks repeats the findings that the daemon has logged for this run's processes.
+func (v *visit) judgeChecks(kernel *attach.Client) error {
+	status, err := v.client.Status(context.Background())
+	if err != nil {
+		return err
+	}
+	var own []check.Finding
+	for _, f := range status.Findings {
+		if i := slices.IndexFunc(f.PIDs, kernel.Checked); i >= 0 {
+			f.PID, f.Count = f.PIDs[i], 1 // the count is that of all runs
+			own = append(own, daemon.FindingOf(f))
+			say("%v", own[len(own)-1])
+		}
+	}
+	return judgeFindings(own, v.flags.strict, say)
 }
 
 func (v *visit) clear() (err error) {

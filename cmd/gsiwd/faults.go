@@ -37,10 +37,10 @@ type faultFlags struct {
 func (f *faultFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.faults, "fault", nil, "add a fault: `RULE` is ACTION[,key=value]..., as in reset,after=100 (see gsiwd help inject)")
-	flags.StringVar(&f.seedText, "seed", "", "derive random faults from `N` (default: chosen at random, and printed)")
+	flags.StringVar(&f.seedText, "seed", "", "derive random faults, and the choices of --check, from `N` (default: chosen at random, and printed)")
 	flags.StringVar(&f.configPath, "config", "", "read devices, faults, the seed and trace from a YAML `FILE`; flags add to it")
 	flags.StringVar(&f.report, "report", "", "save the final status in `FILE`, as JSON")
-	flags.BoolVar(&f.strict, "strict", false, "fail if a rule never fired, or no work request completed")
+	flags.BoolVar(&f.strict, "strict", false, "fail if a rule never fired, no work request completed, or --check gave a warning")
 	_ = cmd.RegisterFlagCompletionFunc("fault", completeAction)
 }
 

@@ -16,6 +16,7 @@ import (
 // daemonFlags are the flags of every command that makes devices.
 type daemonFlags struct {
 	faultFlags
+	checks  checkFlags
 	devices []string
 	pcap    string
 	trace   string
@@ -25,6 +26,7 @@ type daemonFlags struct {
 
 func (f *daemonFlags) register(cmd *cobra.Command) {
 	f.faultFlags.register(cmd)
+	f.checks.register(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.devices, "device", nil,
 		"add a device: `SPEC` is PROFILE[,key=value]..., where PROFILE is one of "+strings.Join(spec.Profiles(), ", ")+" (default one rxe)")
@@ -44,8 +46,12 @@ func (f *daemonFlags) options(command ...string) (daemon.Options, error) {
 		return daemon.Options{}, err
 	}
 	devices, err := spec.ParseAll(append(texts(f.file.Devices), f.devices...))
+	if err != nil {
+		return daemon.Options{}, err
+	}
+	checks, err := f.checks.options(&f.file, devices)
 	return daemon.Options{
-		Devices: devices, Seed: f.file.Seed.Value,
+		Devices: devices, Seed: f.file.Seed.Value, Check: checks,
 		Pcap: f.pcap, Trace: cmp.Or(f.trace, f.file.Trace), Leaks: f.leaks, Log: f.logger(),
 	}, err
 }

@@ -71,6 +71,7 @@ func newRootCommand() *cobra.Command {
 		newClearCommand(),
 		newStatusCommand(),
 		newSweepCommand(),
+		newChecksCommand(),
 		newDoctorCommand(),
 		newExplainCommand(),
 		newDemoCommand(),

@@ -12,6 +12,7 @@ import (
 	"gsiw/internal/daemon"
 	"gsiw/internal/intercept"
 	"gsiw/internal/spec"
+	"gsiw/internal/uapi"
 )
 
 // options adds the nodes, which have no interfaces yet, to the daemon's options.
@@ -47,6 +48,9 @@ func (f *runFlags) options(command ...string) (daemon.Options, error) {
 				return opts, fmt.Errorf("%s: a node's devices get their addresses from gsiwd, so leave out addr, listen and netdev", d.Name)
 			}
 		}
+		if lacksCopyOnFork(devices) {
+			opts.Check, _ = f.checks.options(&f.file, devices) // it has passed once
+		}
 		opts.Nodes = append(opts.Nodes, daemon.Node{Name: n.Name, Devices: devices})
 	}
 	return opts, nil
@@ -77,6 +81,10 @@ func (f *runFlags) superviseCluster(opts daemon.Options, command intercept.Optio
 		}
 		nodes = append(nodes, node)
 	}
+	var watcher uapi.Watcher // the daemon's, which is there before any program
+	if opts.Check != nil {
+		command.Changes = func(c uapi.Caller, change uapi.Change) { watcher(c, change) }
+	}
 	c, err := cluster.New(nodes, command)
 	if err != nil {
 		return err
@@ -91,6 +99,7 @@ func (f *runFlags) superviseCluster(opts daemon.Options, command intercept.Optio
 	opts.Enforce = func(s daemon.NodeStates) { c.Enforce(cluster.State(s)) }
 	return withDaemon(opts, func(d *daemon.Daemon, socket string) error {
 		defer c.Close() // the programs go before their devices
+		watcher = d.Watcher()
 		if err := c.Boot(d.Root(), d.Node); err != nil {
 			return err
 		}

@@ -119,7 +119,7 @@ func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) err
 		return f.superviseCluster(opts, command)
 	}
 	return withDaemon(opts, func(d *daemon.Daemon, socket string) error {
-		command.Env = withSocket(socket)
+		command.Env, command.Changes = withSocket(socket), d.Watcher()
 		return f.follow(d, func() (*intercept.Tree, error) { return intercept.Start(d, command) })
 	})
 }
@@ -162,9 +162,11 @@ func (f *runFlags) follow(d *daemon.Daemon, start func() (*intercept.Tree, error
 		return err
 	}
 	status := tree.Wait()
+	d.Conclude(status.Code != 0)
 	f.sayReasons(d, status.Code != 0)
 	// The user's shell may go on now, and read the capture. Close reports a failure.
 	_ = d.Flush()
+	status = withFailure(status, f.judgeChecks(d.Findings(), status.Code != 0))
 	tree.Detach(withFailure(status, f.account(d.Report(), report)))
 	tree.WaitAll()
 	return nil

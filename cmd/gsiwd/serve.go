@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/net/netutil"
 
+	"gsiw/internal/check"
 	"gsiw/internal/daemon"
 )
 
@@ -68,6 +70,9 @@ func (f *serveFlags) serve() error {
 	if opts.Log, err = serviceLogger(f.logFormat); err != nil {
 		return err
 	}
+	if opts.Check != nil {
+		opts.Check.Tell = func(found check.Finding) { opts.Log.Warn(found.String()) }
+	}
 	stop := make(chan os.Signal, 2)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE) // outlive the shell, and whatever read the log
@@ -109,7 +114,8 @@ func (f *serveFlags) serveUntil(stop <-chan os.Signal, d *daemon.Daemon, log *za
 	status := d.Report() // before the removal adds its own flushes
 	f.drain(socket, stop)
 	summarise(status.Rules, log.Sugar().Infof, log.Sugar().Warnf)
-	return errors.Join(socket.Close(), saveReport(report, status), f.judge(status.Rules, completions(status)))
+	found := judgeFindings(d.Findings(), f.strict, log.Sugar().Warnf)
+	return cmp.Or(errors.Join(socket.Close(), saveReport(report, status), f.judge(status.Rules, completions(status))), found)
 }
 
 // drain gives attached programs their grace, which a second signal cuts short.

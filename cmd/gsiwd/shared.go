@@ -74,7 +74,7 @@ func (f *runFlags) serveShared(lobby *shared.Lobby, opts daemon.Options, terms s
 				return err
 			}
 			lobby.Serve(socket, terms, func() { f.sayReasons(d, true) })
-			return f.account(d.Report(), report)
+			return cmp.Or(f.account(d.Report(), report), judgeFindings(d.Findings(), f.strict, func(string, ...any) {}))
 		})
 	}
 	if served {

@@ -73,7 +73,7 @@ func connect(t *testing.T, k uapi.Kernel) (*Client, *self, func()) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error, 1)
-	go func() { served <- Serve(ctx, conns[0], k) }()
+	go func() { served <- Serve(ctx, conns[0], k, nil) }()
 	client, process := must(NewClient(conns[1])), must(procmem.Open(os.Getpid(), os.Getpid()))
 	t.Cleanup(client.Close)
 	t.Cleanup(process.Close)

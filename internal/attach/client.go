@@ -27,10 +27,11 @@ type sharedProcess interface {
 // Client is the kernel at the other end of a connection. Once that is lost,
 // every call fails with EIO.
 type Client struct {
-	conn *net.UnixConn
-	root string
-	lost chan struct{}
-	busy chan struct{} // holds a token for each lane in use
+	conn    *net.UnixConn
+	root    string
+	watched bool
+	lost    chan struct{}
+	busy    chan struct{} // holds a token for each lane in use
 
 	mu    sync.Mutex
 	idle  []*lane
@@ -39,6 +40,7 @@ type Client struct {
 	processMu   sync.Mutex // held until the server knows of a new process
 	processes   map[sharedProcess]processID
 	lastProcess processID
+	pids        map[int]bool // of all that there have been, if the server checks them
 }
 
 // NewClient takes over a connection whose other end has been given to Serve.
@@ -46,7 +48,7 @@ type Client struct {
 func NewClient(conn *net.UnixConn) (*Client, error) {
 	c := &Client{
 		conn: conn, lost: make(chan struct{}), busy: make(chan struct{}, maxLanes),
-		files: map[*file]bool{}, processes: map[sharedProcess]processID{},
+		files: map[*file]bool{}, processes: map[sharedProcess]processID{}, pids: map[int]bool{},
 	}
 	go c.watch()
 	reply, err := c.call(nil, message{kind: kindHello, value: version})
@@ -57,7 +59,7 @@ func NewClient(conn *net.UnixConn) (*Client, error) {
 		}
 		return nil, fmt.Errorf("attach: %w", err)
 	}
-	c.root = string(reply.data)
+	c.root, c.watched = string(reply.data), reply.value != 0
 	return c, nil
 }
 
@@ -208,6 +210,9 @@ func (c *Client) introduce(process uapi.Process) (processID, error) {
 	if err == nil {
 		c.processes[p] = c.lastProcess
 	}
+	if c.watched {
+		c.pids[p.PID()] = true
+	}
 	return c.lastProcess, err
 }
 
@@ -219,6 +224,24 @@ func (c *Client) Root() string { return c.root }
 
 // Refresh implements uapi.Kernel.
 func (c *Client) Refresh(path string) { c.tell(message{kind: kindRefresh, data: []byte(path)}) }
+
+// Watcher returns the server's, or nil if it checks nothing.
+func (c *Client) Watcher() uapi.Watcher {
+	if !c.watched {
+		return nil
+	}
+	return func(caller uapi.Caller, change uapi.Change) {
+		data, _ := json.Marshal(change)                              // it has only plain fields
+		_, _ = c.call(caller, message{kind: kindChange, data: data}) // the program's call goes on in any case
+	}
+}
+
+// Checked reports whether the server has checked a process for this client.
+func (c *Client) Checked(pid int) bool {
+	c.processMu.Lock()
+	defer c.processMu.Unlock()
+	return c.pids[pid]
+}
 
 // Netlink implements uapi.Kernel.
 func (c *Client) Netlink(caller uapi.Caller, request []byte) [][]byte {

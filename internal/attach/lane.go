@@ -38,7 +38,7 @@ const (
 	kindReply kind = iota
 
 	// From the client.
-	kindHello      // value: version. Reply: the root.
+	kindHello      // value: version. Reply: the root; value: 1 if it wants kindChange.
 	kindAddProcess // process; value: pid; data: name; fds: mem, maps.
 	kindEndProcess // process.
 	kindRefresh    // data: path.
@@ -48,6 +48,7 @@ const (
 	kindIoctl      // process; file; value: address. Reply: as for kindWrite.
 	kindUndo       // file; value: token.
 	kindRelease    // file.
+	kindChange     // process; data: a uapi.Change, as JSON.
 
 	// From the server, before it replies.
 	kindInstall  // fds: pipe. Reply: value.

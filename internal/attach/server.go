@@ -28,7 +28,8 @@ const (
 
 // session is what one client holds.
 type session struct {
-	kernel uapi.Kernel
+	kernel  uapi.Kernel
+	watcher uapi.Watcher // or nil
 
 	mu        sync.Mutex
 	lanes     map[*lane]bool
@@ -49,10 +50,11 @@ type servedFile struct {
 // Serve lets the client at the other end of conn use the kernel, until that
 // client leaves or ctx is done. It then releases all that the client held, and
 // closes conn. The client must be trusted as the daemon's own user is.
-func Serve(ctx context.Context, conn *net.UnixConn, kernel uapi.Kernel) error {
+func Serve(ctx context.Context, conn *net.UnixConn, kernel uapi.Kernel, watcher uapi.Watcher) error {
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	s := newSession(kernel)
+	s.watcher = watcher
 	var running sync.WaitGroup
 	defer s.end(&running)
 	for {
@@ -134,7 +136,11 @@ func (s *session) answer(c *caller, m message) message {
 	s.mu.Unlock()
 	switch {
 	case m.kind == kindHello && m.value == version:
-		return message{data: []byte(s.kernel.Root())}
+		reply := message{data: []byte(s.kernel.Root())}
+		if s.watcher != nil {
+			reply.value = 1
+		}
+		return reply
 	case m.kind == kindRefresh:
 		s.kernel.Refresh(string(m.data))
 	case m.kind == kindRelease:
@@ -145,6 +151,12 @@ func (s *session) answer(c *caller, m message) message {
 		return replyWith(0, unix.EPROTO)
 	case m.kind == kindEndProcess:
 		s.endProcess(m.process, c.process)
+	case m.kind == kindChange && s.watcher != nil:
+		var change uapi.Change
+		if json.Unmarshal(m.data, &change) != nil {
+			return replyWith(0, unix.EPROTO)
+		}
+		s.watcher(c, change)
 	case m.kind == kindNetlink:
 		return s.netlink(c, m.data)
 	case m.kind == kindOpen:

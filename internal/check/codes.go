@@ -236,6 +236,28 @@ var Rules = []Rule{{
 	Right:       "wr.wr.atomic.remote_addr = base + 8;",
 }}
 
+// Manual returns all that there is to say of a code, as text that is Markdown too.
+func (r Rule) Manual() string {
+	const indent = "\n    "
+	summary := strings.ToUpper(r.Summary[:1]) + r.Summary[1:] + ". "
+	return wrap(summary+r.Explanation) + "\n\n" + wrap(r.Advice) + "\n" +
+		strings.ReplaceAll("\n/* wrong */\n"+r.Wrong, "\n", indent) + "\n" +
+		strings.ReplaceAll("\n/* right */\n"+r.Right, "\n", indent) + "\n"
+}
+
+func wrap(text string) string {
+	const width = 100
+	lines := []string{""}
+	for word := range strings.FieldsSeq(text) {
+		if last := &lines[len(lines)-1]; len(*last)+len(word) < width {
+			*last = strings.TrimPrefix(*last+" "+word, " ")
+		} else {
+			lines = append(lines, word)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
 // Lookup returns the rule of a code, or an error that lists the codes.
 func Lookup(code string) (Rule, error) {
 	folded := Code(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(code)), "_", "-"))

@@ -25,6 +25,7 @@ const (
 type Finding struct {
 	Code     Code
 	Severity Severity
+	Node     string // "" without nodes
 	Device   string
 	PID      int
 	Comm     string
@@ -33,6 +34,7 @@ type Finding struct {
 	Advice   string
 	Sites    []Site // those that are known, the most telling first
 	Count    int
+	PIDs     []int // the latest processes that have met it
 }
 
 // Site is a place in a program.
@@ -55,7 +57,7 @@ func (s Site) String() string {
 // Title returns the first line of String.
 func (f Finding) Title() string {
 	comm := strconv.Quote(f.Comm) // it is the program's, and may hold anything
-	return fmt.Sprintf("%s: %s: %s pid %d (%s): %s", f.Severity, f.Code, f.Device, f.PID, comm[1:len(comm)-1], f.Message)
+	return fmt.Sprintf("%s: %s: %s pid %d (%s): %s", f.Severity, f.Code, strings.TrimSpace(f.Node+" "+f.Device), f.PID, comm[1:len(comm)-1], f.Message)
 }
 
 // String returns a few lines, with no character that a terminal would act on.

@@ -29,6 +29,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"gsiw/internal/check"
 	"gsiw/internal/fault"
 )
 
@@ -44,6 +45,8 @@ type File struct {
 	Faults  []Entry
 	Seed    fault.Optional[uint64]
 	Trace   string // a path
+	Check   bool
+	Allow   []Entry
 }
 
 // Entry is a device or a fault rule.
@@ -193,6 +196,12 @@ func (p parser) topLevel(file *File, f field) (err error) {
 			return p.errorAt(f.key, "trace: expected the name of a file")
 		}
 		file.Trace = f.value.Value
+	case "check":
+		if f.value.Kind != yaml.ScalarNode || isNull(f.value) || f.value.Decode(&file.Check) != nil {
+			return p.errorAt(f.key, "check: expected true or false")
+		}
+	case "allow":
+		file.Allow, err = p.list(f, "code", func(text string) error { _, err := check.ParseAllowance(text); return err })
 	case "devices":
 		file.Devices, err = p.list(f, "profile", p.checkDevice)
 	case "nodes":
@@ -200,7 +209,7 @@ func (p parser) topLevel(file *File, f field) (err error) {
 	case "faults":
 		file.Faults, err = p.list(f, "action", func(text string) error { _, err := fault.Parse(text); return err })
 	default:
-		return p.errorAt(f.key, "unknown key %q; choose from version, seed, trace, devices, nodes, faults", f.key.Value)
+		return p.errorAt(f.key, "unknown key %q; choose from version, seed, trace, devices, nodes, faults, check, allow", f.key.Value)
 	}
 	return err
 }

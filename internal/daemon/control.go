@@ -69,7 +69,7 @@ func (c *Control) Close() error {
 func (c *Control) Attach(conn *net.UnixConn) {
 	log := c.daemon.log
 	log.Info("a run has attached", zap.Int32("attached", c.attached.Add(1)))
-	err := attach.Serve(c.ctx, conn, c.daemon)
+	err := attach.Serve(c.ctx, conn, c.daemon, c.daemon.Watcher())
 	log.Info("a run has left", zap.Int32("attached", c.attached.Add(-1)), zap.Error(err))
 }
 

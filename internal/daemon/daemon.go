@@ -13,6 +13,7 @@ import (
 
 	"gsiw/control"
 	"gsiw/internal/capture"
+	"gsiw/internal/check"
 	"gsiw/internal/engine"
 	"gsiw/internal/host"
 	"gsiw/internal/host/kernel"
@@ -40,6 +41,8 @@ type Options struct {
 	Trace string
 	// Leaks asks for a log of what each program leaves undestroyed.
 	Leaks bool
+	// Check, if not nil, has programs checked.
+	Check *check.Options
 	// Seed decides random faults.
 	Seed uint64
 	Log  *zap.Logger
@@ -53,7 +56,8 @@ type Daemon struct {
 
 	log     *zap.Logger
 	rack    *rack.Rack
-	records []*spool.File // the trace and the capture
+	records []*spool.File  // the trace and the capture
+	checker *check.Checker // or nil
 
 	// These change only inside the engine.
 	reasons observe.Reasons
@@ -86,6 +90,9 @@ func (d *Daemon) start(opts Options) (err error) {
 	}
 	e.Do(func() {
 		d.rack = rack.New(network.NewSwitch(e), opts.Seed, taps...)
+		if opts.Check != nil {
+			d.checker = check.New(d.rack.Fabric, *opts.Check)
+		}
 		d.reasons.Tell = func(p observe.Problem) { e.Outside(func() { d.log.Info(p.String()) }, nil) }
 		if d.rack.Observers = append(d.rack.Observers, &d.reasons); opts.Leaks {
 			d.rack.Observers = append(d.rack.Observers, observe.Leaks(func(p observe.Problem) { e.Outside(func() { d.log.Warn(p.String()) }, nil) }))

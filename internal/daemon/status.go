@@ -21,6 +21,7 @@ func (d *Daemon) Status() *control.Status { return engine.Get(d.rack.Engine, d.s
 
 func (d *Daemon) status() *control.Status {
 	s := &control.Status{Version: 1, Seed: d.rack.Injector.Rules().Seed(), Rules: d.rules(), Verbs: map[string]uint64{}}
+	s.Findings = d.findings()
 	s.Daemon = control.Process{PID: os.Getpid(), Goroutines: runtime.NumGoroutine()}
 	if d.cluster != nil {
 		s.Nodes = d.cluster.status()

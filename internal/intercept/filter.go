@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"gsiw/internal/uapi"
 )
 
 // Offsets in struct seccomp_data. Both architectures are little-endian, so an
@@ -72,7 +74,9 @@ func (c condition) holds(args [6]uint64) bool {
 }
 
 // allTraps is the table for the filter and for the server.
-func allTraps() []trap { return slices.Concat(traps(), signalTraps(), userTraps()) }
+func allTraps(w uapi.Watcher) []trap {
+	return slices.Concat(traps(), signalTraps(), userTraps(), changeTraps(w))
+}
 
 // compile returns code that traps the call if c holds, and else allows it.
 func (c condition) compile() []bpf.Instruction {

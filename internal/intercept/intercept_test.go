@@ -52,7 +52,7 @@ func supervise(mode string) int {
 	var kernel uapi.Kernel = newFakeKernel(root)
 	if mode == attached {
 		ends := must(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
-		go func(k uapi.Kernel) { check(attach.Serve(context.Background(), unixConn(ends[0]), k)) }(kernel)
+		go func(k uapi.Kernel) { check(attach.Serve(context.Background(), unixConn(ends[0]), k, nil)) }(kernel)
 		kernel = must(attach.NewClient(unixConn(ends[1])))
 	}
 	tree, err := intercept.Start(kernel, intercept.Options{Args: os.Args[1:]})

@@ -45,8 +45,8 @@ func NewMachines(count int, opts Options) (*Machines, error) {
 }
 
 // Filter returns the seccomp program for a machine.
-func (Machines) Filter(id Identity) ([]byte, error) {
-	traps := allTraps()
+func (m Machines) Filter(id Identity) ([]byte, error) {
+	traps := allTraps(m.server.changes)
 	if !id.Namespaces {
 		traps = append(traps, unameTrap())
 	}

@@ -32,6 +32,7 @@ type common struct {
 	watcher    Watcher // may be nil
 	noPtrace   bool    // see Options
 	restartAll bool
+	changes    uapi.Watcher
 
 	processes processTable
 	files     *fileTable
@@ -47,9 +48,9 @@ func newCommon(tracer *tracer, opts Options) (*common, error) {
 	}
 	c := &common{
 		log: cmp.Or(opts.Log, zap.NewNop()), traps: map[int32]trap{}, settles: dropsResponses(),
-		tracer: tracer, watcher: opts.Watcher, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll, files: files, users: &tracer.users,
+		tracer: tracer, watcher: opts.Watcher, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll, changes: opts.Changes, files: files, users: &tracer.users,
 	}
-	for _, t := range append(allTraps(), unameTrap()) {
+	for _, t := range append(allTraps(opts.Changes), unameTrap()) {
 		c.traps[int32(t.nr)] = t
 	}
 	tracer.stopped = (&server{common: c}).mendCall

@@ -34,7 +34,7 @@ func Probe() (tracing, err error) {
 }
 
 func startLauncher(opts Options) (*os.Process, int, error) {
-	code, err := assemble(filter(allTraps()))
+	code, err := assemble(filter(allTraps(opts.Changes)))
 	if err != nil {
 		return nil, 0, err
 	}

@@ -24,3 +24,6 @@ func legacyTraps() []trap {
 		{unix.SYS_CHMOD, always, func(c *call) result { return c.chmod(c.named(0), c.int(1)) }},
 	}
 }
+
+// forkCalls are the calls that do nothing but fork.
+var forkCalls = []int{unix.SYS_FORK}

@@ -9,3 +9,6 @@ const (
 
 // legacyTraps is empty: arm64 has the path calls only in their *at form.
 func legacyTraps() []trap { return nil }
+
+// forkCalls are the calls that do nothing but fork.
+var forkCalls []int

@@ -36,6 +36,8 @@ type Options struct {
 	// Programs that hold a device then have a moment to notice, and are killed:
 	// one that polls for a completion would never find out.
 	KernelLost <-chan struct{}
+	// Changes, if not nil, has the calls that change an address space trapped too.
+	Changes uapi.Watcher
 	// Log and Watcher may be nil.
 	Log     *zap.Logger
 	Watcher Watcher

@@ -115,6 +115,9 @@ func (d *Device) Profile() string { return d.cfg.Profile }
 // GUID returns the node GUID.
 func (d *Device) GUID() uint64 { return d.cfg.GUID }
 
+// Memlock returns the most bytes that one process may register, or 0 if the device sets no limit.
+func (d *Device) Memlock() uint64 { return d.cfg.Memlock }
+
 // Model returns what the device can do. It must not be changed.
 func (d *Device) Model() *Model { return &d.cfg.Model }
 

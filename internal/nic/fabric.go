@@ -26,6 +26,8 @@ type Fabric struct {
 	// Steps adds the events of each request and packet, which are too many to make for nobody.
 	Steps bool
 	Seed  uint64 // of what a device leaves to chance
+	// Scatter, if not nil, makes keys and QP numbers unpredictable. It returns a number below n.
+	Scatter func(n uint32) uint32
 
 	batch     *qp.Batch
 	nextIndex uint32

@@ -50,6 +50,16 @@ func (q *QP) Attach(s *network.Stream, p qp.StreamParams, early []byte) error {
 	return nil
 }
 
+// StreamPeer returns the port and number of the QP at the other end of the stream,
+// if that is in memory and attached.
+func (q *QP) StreamPeer() (*network.Port, verbs.QPN) {
+	if q.conn == nil || q.conn.stream.Peer() == nil || q.conn.stream.Peer().Flow() == nil {
+		return nil, 0
+	}
+	peer := q.conn.stream.Peer()
+	return peer.Port(), peer.Flow().QPN
+}
+
 // MSS is the optional method of qp.Host.
 func (q qpHost) MSS() int { return q.mss }
 

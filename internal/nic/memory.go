@@ -61,6 +61,7 @@ func (pd *PD) Register(l mr.Layout) (m *MR, err error) {
 	if m.num, err = c.registry.mrs.add(m); err != nil {
 		return nil, err
 	}
+	pd.skipTags(l)
 	if m.core, err = pd.core.Register(l); err != nil {
 		delete(c.registry.mrs.used, m.num)
 		return nil, err
@@ -69,6 +70,21 @@ func (pd *PD) Register(l mr.Layout) (m *MR, err error) {
 	c.dev.fabric.step(Created{Origin: c.Origin(), MR: m})
 	m.charge()
 	return m, nil
+}
+
+// skipTags passes over some keys by using them: those that other nodes start a new
+// index with, and those that Scatter asks for.
+func (pd *PD) skipTags(l mr.Layout) {
+	d, r := pd.ctx.dev, pd.ctx.registry
+	skip := d.fabric.scatter(maxSkip)
+	if n := len(r.mrs.used) + len(r.mws.used); n > r.indices {
+		r.indices, skip = n, skip+uint32(d.cfg.Place)
+	}
+	for range skip {
+		if passed, err := pd.core.Register(l); err == nil {
+			_ = passed.Deregister() // it has no window
+		}
+	}
 }
 
 // checkLayout refuses a region that the device cannot have, once freed bytes
@@ -134,8 +150,16 @@ func (m *MR) Reregister(pd *PD, l mr.Layout) error {
 // Num returns the region's number on its device.
 func (m *MR) Num() uint32 { return m.num }
 
-// Key returns the region's L_Key, which is also its R_Key.
+// Key returns the region's L_Key.
 func (m *MR) Key() verbs.Key { return m.core.Key() }
+
+// RKey returns its R_Key.
+func (m *MR) RKey() verbs.Key {
+	if m.Layout().Access&verbs.TwoKeys != 0 {
+		return m.Key().Twin()
+	}
+	return m.Key()
+}
 
 // PD returns the region's domain.
 func (m *MR) PD() *PD { return m.pd }

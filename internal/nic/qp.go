@@ -75,6 +75,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 		return nil, err
 	}
 	q := &QP{pd: pd, ctx: c, cfg: cfg, port: d.ports[0], pkey: infiniband.DefaultPKey}
+	c.registry.qps.skip(d.fabric.scatter(maxSkip))
 	n, err := c.registry.qps.add(q)
 	if err != nil {
 		return nil, err

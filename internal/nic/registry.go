@@ -39,18 +39,32 @@ func (t *numbers[T]) add(v *T) (uint32, error) {
 	}
 }
 
+// maxSkip is the most numbers, and tags of keys, that Scatter passes over at once. It is
+// small, so that one that has ended does not come back soon.
+const maxSkip = 100
+
+func (t *numbers[T]) skip(n uint32) { t.next = (t.next + n) % max(t.limit, 1) }
+
+func (f *Fabric) scatter(n uint32) uint32 {
+	if f.Scatter == nil {
+		return 0
+	}
+	return f.Scatter(n)
+}
+
 // registry holds the objects of one registration of a device. Contexts that a
 // reset killed keep theirs, and take nothing from the device that comes back.
 type registry struct {
-	keys   mr.Table
-	pds    numbers[PD]
-	mrs    numbers[MR]
-	mws    numbers[MW]
-	cqs    numbers[CQ]
-	qps    numbers[QP]
-	srqs   numbers[SRQ]
-	ahs    numbers[AH]
-	locked map[int]uint64 // registered bytes, by process
+	keys    mr.Table
+	pds     numbers[PD]
+	mrs     numbers[MR]
+	mws     numbers[MW]
+	cqs     numbers[CQ]
+	qps     numbers[QP]
+	srqs    numbers[SRQ]
+	ahs     numbers[AH]
+	locked  map[int]uint64 // registered bytes, by process
+	indices int            // the most keys that there have been
 
 	groups   map[verbs.GID][]*QP // multicast
 	attached uint32

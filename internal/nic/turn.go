@@ -135,6 +135,9 @@ func (q *QP) NextPacket() int {
 	return int(next.Add(-int(q.flow.FirstPSN)))
 }
 
+// Resume has the QP ask its send ring again, which has kept requests back.
+func (q *QP) Resume() { q.core.Doorbell() }
+
 // qpHost is a QP as its protocol code sees it.
 type qpHost struct{ *QP }
 

@@ -3,6 +3,7 @@ package observe
 import (
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/check"
 	"gsiw/internal/cm"
 	"gsiw/internal/inject"
 	"gsiw/internal/network"
@@ -126,6 +127,12 @@ func (t *tracer) Observe(event nic.Event) {
 	case cm.Raised:
 		r.Kind, r.Op = trace.KindCMEvent, e.Type.String()
 		withError(&r, e.Err)
+	case check.Reported:
+		f := e.Finding
+		r.Kind, r.Op, r.Status, r.Reason, r.Command = trace.KindFinding, string(f.Code), string(f.Severity), f.Message, f.Comm
+		for _, s := range f.Sites {
+			r.Sites = append(r.Sites, s.String())
+		}
 	case nic.Waiting, nic.Note:
 		p, _ := problemOf(e)
 		r.Kind, r.Op, r.Reason = trace.KindNote, p.Title(), p.Reason

@@ -102,6 +102,12 @@ type CQSpec struct {
 	// UnreadEvents counts those that the program has yet to read. It may make a
 	// system call, and may be kept.
 	UnreadEvents func() int
+	// Unpolled is for a software device to set, whose rings free a request's slot before
+	// its completion is polled. It counts the entries that the program has not given back.
+	Unpolled func() int
+	// Guessing is for a ring to set that cannot see every arm. It reports whether the
+	// next entry would raise an event for no more than a guess.
+	Guessing func() bool
 }
 
 // QPSpec is a queue pair that needs its rings. QP.Config has its type.
@@ -113,6 +119,7 @@ type QPSpec struct {
 	// These are values that the same Context returned. SRQ may be nil.
 	SendCQ, RecvCQ CQ
 	SRQ            SRQ
+	Keep           Keeper
 }
 
 // SRQSpec is a shared receive queue that needs its ring.
@@ -120,7 +127,12 @@ type SRQSpec struct {
 	SRQ *nic.SRQ
 	// SRQAttr is what the provider sent. Change it to what it is to be told.
 	nic.SRQAttr
+	Keep Keeper
 }
+
+// Keeper is for a software device to set in a spec, whose receive ring frees a slot when it
+// is fetched. Once it has been called, Fetch leaves that to the function that it returns.
+type Keeper = func() (free func())
 
 // Close, on any of the three kinds of queue, is called when the engine has let
 // go of it, and before the program is answered. The program may also be gone.

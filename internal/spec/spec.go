@@ -33,9 +33,12 @@ type Device struct {
 	Name    string
 	MTU     verbs.MTU
 	Ports   int
-	Memlock uint64            // 0 for no limit
+	Memlock uint64            // 0 if it is not given
 	RoCEv1  bool              // the GID table has entries of RoCE v1 too
 	PKeys   []infiniband.PKey // after the default one
+
+	// NoCopyOnFork makes the kernel one from before Linux 5.12.
+	NoCopyOnFork bool
 
 	// These apply to the first port, and are zero if not given.
 	Addr, Listen netip.Addr
@@ -215,14 +218,14 @@ var setters = map[string]func(d *Device, value string) error{
 		return err
 	},
 	"memlock": func(d *Device, value string) (err error) {
-		if fold(value) != "unlimited" {
+		if d.Memlock = math.MaxUint64; fold(value) != "unlimited" {
 			d.Memlock, err = parseNumber(value, 1, math.MaxUint64)
 		}
 		return err
 	},
 	"without": func(d *Device, value string) error {
 		withheld, err := parseFeatures(value)
-		d.Model = d.Model.Without(withheld)
+		d.Model, d.NoCopyOnFork = d.Model.Without(withheld), withheld&copyOnFork != 0
 		return err
 	},
 }

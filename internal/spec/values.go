@@ -136,20 +136,24 @@ func parseNumber(text string, least, most uint64) (n uint64, err error) {
 	return n << shift, nil
 }
 
+// copyOnFork is the kernel's, and so no model has it.
+const copyOnFork nic.Feature = 1 << 31
+
 var features = map[string]nic.Feature{
-	"atomics":    nic.FeatureAtomics,
-	"multicast":  nic.FeatureMulticast,
-	"mw":         nic.FeatureWindows | nic.FeatureWindows2,
-	"mw1":        nic.FeatureWindows,
-	"mw2":        nic.FeatureWindows2,
-	"odp":        nic.FeatureODP,
-	"rereg":      nic.FeatureRereg,
-	"resize_cq":  nic.FeatureResizeCQ,
-	"resize_srq": nic.FeatureResizeSRQ,
-	"sqd":        nic.FeatureSQD,
-	"srq":        nic.FeatureSRQ,
-	"uc":         nic.FeatureUC,
-	"ud":         nic.FeatureUD,
+	"copy_on_fork": copyOnFork,
+	"atomics":      nic.FeatureAtomics,
+	"multicast":    nic.FeatureMulticast,
+	"mw":           nic.FeatureWindows | nic.FeatureWindows2,
+	"mw1":          nic.FeatureWindows,
+	"mw2":          nic.FeatureWindows2,
+	"odp":          nic.FeatureODP,
+	"rereg":        nic.FeatureRereg,
+	"resize_cq":    nic.FeatureResizeCQ,
+	"resize_srq":   nic.FeatureResizeSRQ,
+	"sqd":          nic.FeatureSQD,
+	"srq":          nic.FeatureSRQ,
+	"uc":           nic.FeatureUC,
+	"ud":           nic.FeatureUD,
 }
 
 func parseFeatures(text string) (set nic.Feature, err error) {

@@ -44,6 +44,7 @@ const (
 	KindEvent    Kind = "event"    // asynchronous, or on a completion channel
 	KindCMEvent  Kind = "cm_event" // of rdma_cm
 	KindNote     Kind = "note"     // a problem that no errno or status carries
+	KindFinding  Kind = "finding"  // of --check: Op is its code, Status its severity, and Reason its message
 	KindLayout   Kind = "layout"   // comes before the first Part that names it
 )
 
@@ -113,11 +114,12 @@ type Record struct {
 	Retry      bool      `json:"retry,omitempty"`
 	Fate       Fate      `json:"fate,omitempty"`
 
-	RuleID uint64 `json:"rule_id,omitempty"`
-	Rule   string `json:"rule,omitempty"`
-	Status string `json:"status,omitempty"`
-	Errno  string `json:"errno,omitempty"`
-	Reason string `json:"reason,omitempty"`
+	RuleID uint64   `json:"rule_id,omitempty"`
+	Rule   string   `json:"rule,omitempty"`
+	Status string   `json:"status,omitempty"`
+	Errno  string   `json:"errno,omitempty"`
+	Reason string   `json:"reason,omitempty"`
+	Sites  []string `json:"sites,omitempty"` // of a finding, such as "posted at send_reply, server.c:212"
 
 	Bytes  Bytes   `json:"bytes,omitempty"`
 	Parts  []Part  `json:"parts,omitempty"`

@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"gsiw/internal/check"
 	"gsiw/internal/cm"
 	"gsiw/internal/engine"
 	"gsiw/internal/host"
@@ -191,3 +192,6 @@ func (s netlinkSource) Resources(index uint32) (r ibdev.Resources) {
 	})
 	return r
 }
+
+// CopyOnFork is true unless a device spec says otherwise: nothing is pinned, so fork needs no care.
+func (s netlinkSource) CopyOnFork() bool { return !check.Of(s.Host.Fabric).NoCopyOnFork() }

@@ -62,6 +62,9 @@ func (a *Arming) Guess(kind cq.Arm) { a.guessed = max(a.guessed, kind) }
 // Guessed reports whether a Guess of this kind would change nothing.
 func (a *Arming) Guessed(kind cq.Arm) bool { return a.seen == cq.ArmAny || a.guessed >= kind }
 
+// Guessing is that of profile.CQSpec.
+func (a *Arming) Guessing() bool { return a.seen == cq.Unarmed && a.guessed == cq.ArmAny }
+
 // Backdate allows for an arm that is found late, after the program may have polled
 // and gone to sleep. Entries from the given count onward answer it, but for those
 // that have had an event: some programs take one with no entry behind it for an error.

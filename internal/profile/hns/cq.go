@@ -54,6 +54,7 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 	if spec.HasChannel {
 		x.cqs = append(x.cqs, q)
 	}
+	spec.Guessing = q.Guessing
 	spec.Entries-- // the provider uses the answer as its mask
 	profile.Store(c.Out, createCQResp{CQN: uint64(spec.CQ.Num()), Flags: hasRecord})
 	return q, nil
@@ -154,7 +155,7 @@ func encodeCQE(cqe []byte, c *verbs.Completion) {
 		return
 	}
 	cqeRecv.SetBool(cqe, true)
-	cqeOpcode.Set(cqe, uint64(max(slices.Index(recvOpcodes, c.Opcode), 0)))
+	cqeOpcode.Set(cqe, uint64(slices.Index(recvOpcodes, c.Opcode))&cqeOpcode.Max()) // one that no receive has stays so
 	if c.Opcode == verbs.SendInv {
 		cqeImmOrKey.Set(cqe, uint64(c.Invalidated))
 	} else {

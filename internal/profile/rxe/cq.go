@@ -61,9 +61,11 @@ func (q *completionQueue) Publish() {
 	q.header.Producer.Store((q.consumer + q.visible) & q.mask)
 }
 
-func (q *completionQueue) Pending() bool {
+func (q *completionQueue) Pending() bool { return q.unpolled() > 0 }
+
+func (q *completionQueue) unpolled() int {
 	q.follow()
-	return q.visible+q.staged > 0
+	return int(q.visible + q.staged)
 }
 
 // TakeArm has nothing to take, as arming is a command.

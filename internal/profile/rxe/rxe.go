@@ -80,6 +80,7 @@ func (x *context) address(num uint32, pd *nic.PD) (verbs.AHAttr, error) {
 
 func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (_ profile.CQ, err error) {
 	q := &completionQueue{ctx: x}
+	spec.Unpolled = q.unpolled
 	spec.Entries, err = q.Resize(c, spec.Entries)
 	return q, err
 }
@@ -111,6 +112,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 		}
 	}
 	size.MaxSendWR, size.MaxRecvWR = min(q.sq.mask, limits.MaxQPWR), min(q.rq.mask, limits.MaxQPWR)
+	spec.Keep = q.rq.keep
 	profile.Store(c.Out, createQPResp{RQ: q.rq.info(), SQ: q.sq.info()})
 	return q, nil
 }
@@ -154,7 +156,7 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 	if q.recvQueue, err = x.newRecvQueue(spec.MaxWR, spec.MaxSGE); err != nil {
 		return nil, err
 	}
-	spec.MaxWR = q.granted()
+	spec.MaxWR, spec.Keep = q.granted(), q.keep
 	profile.Store(c.Out, createSRQResp{Ring: q.info()})
 	return q, nil
 }
@@ -163,7 +165,7 @@ func (q *sharedQueue) granted() uint32 { return min(q.mask, q.ctx.env.Limits().M
 
 // Resize moves the posted receives to a new ring, which the provider then maps.
 func (q *sharedQueue) Resize(c *profile.Call, maxWR uint32) (uint32, error) {
-	posted := uint32(q.Len())
+	posted := uint32(q.Len()) + q.taken
 	if capacityFor(maxWR) < posted {
 		return 0, verbs.Errorf(syscall.EINVAL, "the SRQ holds %d receives, and cannot shrink to %d", posted, maxWR)
 	}
@@ -177,6 +179,7 @@ func (q *sharedQueue) Resize(c *profile.Call, maxWR uint32) (uint32, error) {
 		return 0, verbs.Errorf(syscall.EFAULT, "the new ring's offset cannot be written to %#x", addr)
 	}
 	next.copyFrom(&q.ring, q.consumer, posted)
+	next.taken, next.kept = q.taken, q.kept
 	q.Close()
 	q.recvQueue = next
 	return q.granted(), nil

@@ -117,6 +117,13 @@ func decodePayload(w *sendWQE, tail []byte, wr *verbs.SendWR) (err error) {
 type recvQueue struct {
 	workRing
 	maxSGE uint32
+	kept   bool
+}
+
+// keep is a profile.Keeper.
+func (q *recvQueue) keep() func() {
+	q.kept = true
+	return q.release
 }
 
 func (q *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
@@ -127,7 +134,9 @@ func (q *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 	w := profile.Load[recvWQE](slot)
 	wr.ID = w.ID
 	wr.SGEs, err = profile.AppendSGEs(wr.SGEs, slot[profile.Sizeof[recvWQE]():][:q.maxSGE*sgeSize], w.NumSGE)
-	q.release()
+	if !q.kept {
+		q.release()
+	}
 	return true, err
 }
 

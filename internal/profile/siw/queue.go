@@ -145,16 +145,32 @@ func (e *sqe) decode(wr *verbs.SendWR) (err error) {
 type recvQueue struct {
 	workQueue[rqe]
 	profile.FixedSize
-	seen int // entries known to be posted, which Len need not count again
+	seen    int // entries known to be posted, which Len need not count again
+	fetched int // those of them that are kept
+	kept    bool
+}
+
+// keep is a profile.Keeper.
+func (q *recvQueue) keep() func() {
+	q.kept = true
+	return q.release
+}
+
+func (q *recvQueue) release() {
+	q.clearHead()
+	q.fetched--
+	q.seen--
 }
 
 func (q *recvQueue) Fetch(wr *verbs.RecvWR) (ok bool, err error) {
-	if !q.posted(0) {
+	if !q.posted(q.fetched) {
 		return false, nil
 	}
-	q.last = profile.Load[rqe](q.at(q.head))
-	q.clearHead()
-	q.seen = max(q.seen-1, 0)
+	q.last = profile.Load[rqe](q.at(q.head + q.fetched))
+	q.fetched++
+	if q.seen = max(q.seen, q.fetched); !q.kept {
+		q.release()
+	}
 	wr.ID = q.last.ID
 	wr.SGEs, err = profile.AppendSGEs(wr.SGEs, q.last.SGEs[:], uint32(q.last.NumSGE))
 	return true, err
@@ -164,18 +180,19 @@ func (q *recvQueue) Len() int {
 	for q.posted(q.seen) {
 		q.seen++
 	}
-	return q.seen
+	return q.seen - q.fetched
 }
 
 func (q *recvQueue) Reset() {
 	q.discard()
-	q.seen = 0
+	q.seen, q.fetched = 0, 0
 }
 
 // cqSlots is a cq.Slots.
 type cqSlots struct {
 	entries[cqe]
-	last cqe // a copy of the one that was stored last
+	last   cqe // a copy of the one that was stored last
+	stored int
 }
 
 func (s *cqSlots) Store(i int, c *verbs.Completion) {
@@ -185,6 +202,7 @@ func (s *cqSlots) Store(i int, c *verbs.Completion) {
 	}
 	s.last = cqe{ID: c.ID, Opcode: cqeOpcode(c), Status: uint16(status), Length: c.Length, QPN: uint64(c.QPN)}
 	profile.Store(s.at(i), s.last)
+	s.stored++
 }
 
 func cqeOpcode(c *verbs.Completion) uint8 {
@@ -208,6 +226,8 @@ type completionQueue struct {
 	profile.FixedSize
 	slots *cqSlots
 	armed *atomic.Uint32
+
+	published, polled int
 }
 
 func newCompletionQueue(e entries[cqe]) *completionQueue {
@@ -217,6 +237,19 @@ func newCompletionQueue(e entries[cqe]) *completionQueue {
 		slots:     slots,
 		armed:     profile.Shared[atomic.Uint32](e.region.Bytes, e.n*profile.Sizeof[cqe]()),
 	}
+}
+
+func (q *completionQueue) Publish() {
+	q.ValidRing.Publish()
+	q.published = q.slots.stored
+}
+
+func (q *completionQueue) unpolled() int {
+	q.polled = max(q.polled, q.slots.stored-q.slots.n)
+	for q.polled < q.published && !q.slots.Valid(q.polled) {
+		q.polled++
+	}
+	return q.slots.stored - q.polled
 }
 
 func (q *completionQueue) TakeArm(solicited bool) bool {

@@ -83,7 +83,9 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (profile.CQ, e
 	}
 	spec.Entries = min(uint32(e.n), x.env.Limits().MaxCQE)
 	profile.Store(c.Out, createCQResp{ID: spec.CQ.Num(), Len: uint32(e.n), Offset: e.region.Offset})
-	return newCompletionQueue(e), nil
+	q := newCompletionQueue(e)
+	spec.Unpolled = q.unpolled
+	return q, nil
 }
 
 type queuePair struct {
@@ -109,6 +111,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 			q.Close()
 			return nil, err
 		}
+		spec.Keep = q.rq.keep
 		if resp.RQOffset = q.rq.region.Offset; size.MaxRecvWR > 0 {
 			resp.RQLen = uint32(q.rq.n)
 		}
@@ -153,7 +156,7 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 	if q.entries, err = newEntries[rqe](x.env.Arena, spec.MaxWR, 0); err != nil {
 		return nil, err
 	}
-	spec.MaxWR = min(uint32(q.n), x.env.Limits().MaxSRQWR)
+	spec.MaxWR, spec.Keep = min(uint32(q.n), x.env.Limits().MaxSRQWR), q.keep
 	profile.Store(c.Out, createSRQResp{Len: uint32(q.n), Offset: q.region.Offset})
 	return q, nil
 }

@@ -23,6 +23,8 @@ type Source interface {
 	Devices() []ibdev.Device
 	// Resources returns what programs hold on the device with the given index.
 	Resources(index uint32) ibdev.Resources
+	// CopyOnFork reports whether a program may fork without protecting its regions.
+	CopyOnFork() bool
 }
 
 // Answer returns the datagrams that answer one from a program.
@@ -79,8 +81,11 @@ func dispatch(src Source, r request) ([]body, error) {
 	case cmdGetChardev:
 		return chardev(src, r)
 	case cmdSysGet:
-		// Nothing is pinned, so fork needs no care: that is what copy-on-fork promises.
-		return []body{body{}.u8(attrNetnsMode, 1).u8(attrPrivilegedQKey, 0).u8(attrCopyOnFork, 1)}, nil
+		var copies uint8
+		if src.CopyOnFork() {
+			copies = 1
+		}
+		return []body{body{}.u8(attrNetnsMode, 1).u8(attrPrivilegedQKey, 0).u8(attrCopyOnFork, copies)}, nil
 	case cmdNewLink, cmdDelLink, cmdSet, cmdSysSet, cmdNewDev, cmdDelDev:
 		return nil, refuseChange(r)
 	case cmdStatSet, cmdStatDel:

@@ -106,3 +106,5 @@ func FuzzAnswer(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, datagram []byte) { ask(t, fakeSource{cmIDs: 2}, datagram) })
 }
+
+func (fakeSource) CopyOnFork() bool { return true }

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/check"
 	"gsiw/internal/cm"
 	"gsiw/internal/mad"
 	"gsiw/verbs"
@@ -83,6 +84,7 @@ func (c *call) createID(cmd createIDCmd) error {
 func (c *call) destroyID(cmd handleCmd) error {
 	return c.on(cmd.ID, func(u *userID) error {
 		u.destroy()
+		c.check.AwaitAcks(c.subject.Device, check.Object{Name: "an rdma_cm id", Addr: u.uid, Size: check.CMIDSize}, u.reported)
 		return c.answer(cmd.Response, encode(u.reported))
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/check"
 	"gsiw/internal/cm"
 	"gsiw/internal/engine"
 	"gsiw/internal/fault"
@@ -21,6 +22,7 @@ import (
 type Server struct {
 	fabric   *host.Host
 	manager  *cm.Manager
+	checker  *check.Checker // or nil
 	channels map[uapi.FileID]*channel
 	ids      table[*userID]
 	groups   table[*membership]
@@ -29,7 +31,7 @@ type Server struct {
 
 // New returns the device in front of m, which must manage f.
 func New(f *host.Host, m *cm.Manager) *Server {
-	return &Server{fabric: f, manager: m, channels: map[uapi.FileID]*channel{}}
+	return &Server{fabric: f, manager: m, checker: check.Of(f.Fabric), channels: map[uapi.FileID]*channel{}}
 }
 
 // Open returns a new event channel, which only opener can use.
@@ -88,6 +90,7 @@ func (ch *channel) Write(caller uapi.Caller, data []byte) (int, error) {
 	if c.room < cmd.room {
 		return 0, verbs.Errorf(unix.ENOSPC, "the answer to %s needs %d bytes, not %d", c.verb, cmd.room, c.room)
 	}
+	c.check = ch.checker.Begin(caller, cmd.verb)
 	if cmd.verb == fault.VerbCreateID {
 		c.command = caller.Process().Name() // which reads /proc
 	}
@@ -170,6 +173,7 @@ type call struct {
 
 	command string   // the name of the program
 	subject nic.Call // as much as is known of it
+	check   *check.Call
 }
 
 // admit asks the fault rules about a command on u. They are not shown the id

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/check"
 	"gsiw/internal/engine"
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
@@ -28,6 +29,7 @@ func (b buffer) split(n int) (head, tail buffer) {
 type call struct {
 	*File
 	caller uapi.Caller
+	check  *check.Call // nil unless the fabric is checked
 
 	in             []byte // the request, without the driver's part
 	target         handle // the QP that it is about, or 0
@@ -42,6 +44,7 @@ type call struct {
 // execute runs a command's handler, and delivers its response.
 func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 	c.private.Process, c.private.Out = c.caller.Process(), make([]byte, c.driverOut.len)
+	c.check = c.checker.Begin(c.caller, verb)
 	failure := engine.Get(c.dev.Fabric().Engine, func() error { return c.runInside(verb, handler) })
 	if failure != nil && !c.keepReplies {
 		return failure

@@ -51,8 +51,11 @@ func (c *call) newCQ(req *createCQReq, flags uint32) (resp createCQResp, err err
 				CQ: core, Entries: req.CQE, HasChannel: q.channel != nil, IgnoreOverrun: flags&cqIgnoreOverrun != 0,
 				UnreadEvents: func() int { return q.channel.unread(&q.comp) },
 			}
-			q.ring, err = c.driver.CreateCQ(&c.private, &spec)
-			return q.ring, spec.Entries, err
+			if q.ring, err = c.driver.CreateCQ(&c.private, &spec); err != nil {
+				return nil, 0, err
+			}
+			ring, entries := c.check.CQ(c.ctx, core, q.ring, &spec, req.CQE, q.channel.id())
+			return ring, entries, nil
 		},
 	})
 	if err != nil {
@@ -77,7 +80,12 @@ func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
 	if err != nil {
 		return resizeCQResp{}, err
 	}
-	err = q.Resize(c.driver.AskedEntries(req.CQE), func() (uint32, error) { return q.ring.Resize(&c.private, req.CQE) })
+	err = q.Resize(c.driver.AskedEntries(req.CQE), func() (granted uint32, err error) {
+		if granted, err = q.ring.Resize(&c.private, req.CQE); err == nil {
+			granted = c.check.ResizeCQ(q.CQ, req.CQE, granted)
+		}
+		return granted, err
+	})
 	return resizeCQResp{CQE: q.Entries()}, err
 }
 
@@ -105,9 +113,9 @@ func (c *call) reqNotifyCQ(req *reqNotifyCQReq) (none, error) {
 		return none{}, verbs.Errorf(unix.EOPNOTSUPP, "a CQ of %s is armed by a store to memory", c.dev.Name())
 	}
 	if req.SolicitedOnly != 0 {
-		q.Arm(cq.ArmSolicited)
+		c.check.Arm(q.CQ, cq.ArmSolicited)
 	} else {
-		q.Arm(cq.ArmAny)
+		c.check.Arm(q.CQ, cq.ArmAny)
 	}
 	return none{}, nil
 }
@@ -117,5 +125,5 @@ func (c *call) destroyCQ(req *paddedHandleReq) (destroyCQResp, error) {
 	if err != nil {
 		return destroyCQResp{}, err
 	}
-	return destroyCQResp{q.channel.withdraw(&q.comp), c.async.withdraw(&q.async)}, nil
+	return destroyCQResp{c.withdraw(q.channel, &q.comp, "CQ", q.Num()), c.withdraw(c.async, &q.async, "CQ", q.Num())}, nil
 }

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 
+	"gsiw/internal/check"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/uapi"
@@ -23,6 +24,8 @@ type File struct {
 	dev   *nic.Device
 	card  *profile.Card
 	arena *uapi.Arena
+
+	checker *check.Checker // or nil
 
 	ctx    *nic.Context // nil until get_context
 	env    *profile.Env
@@ -48,7 +51,7 @@ func Open(dev *nic.Device, card *profile.Card) (*File, error) {
 		return nil, err
 	}
 	return &File{
-		dev: dev, card: card, arena: arena,
+		dev: dev, card: card, arena: arena, checker: check.Of(dev.Fabric()),
 		objects:     map[handle]uobject{},
 		channels:    map[uapi.FileID]*eventQueue{},
 		asyncQueues: map[uapi.FileID]*eventQueue{},
@@ -133,7 +136,7 @@ func destroy[T uobject](c *call, h handle) (T, error) {
 	o, err := lookup[T](c, h)
 	if err == nil {
 		c.pipelines.clear()
-		err = o.Destroy()
+		err = c.check.Destroy(c.ctx, coreOf(o), o.Destroy)
 	}
 	if err == nil {
 		o.close()

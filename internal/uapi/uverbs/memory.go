@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/check"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/uapi"
@@ -149,11 +150,11 @@ func (c *call) regMR(req *regMRReq) (resp regMRResp, err error) {
 	} else if err != nil {
 		return resp, err
 	}
-	m, err := pd.Register(l)
+	m, err := c.check.Register(c.ctx, l, req.Access, pd.Register)
 	if err != nil {
 		return resp, err
 	}
-	resp.LKey, resp.RKey = m.Key(), m.Key()
+	resp.LKey, resp.RKey = m.Key(), m.RKey()
 	resp.Handle, err = c.addIf(c.driver.RegMR(&c.private, m), &region{MR: m})
 	return resp, err
 }
@@ -197,9 +198,11 @@ func (c *call) reregMR(req *reregMRReq) (resp reregMRResp, err error) {
 		err = cmp.Or(checkOffset(l), checkLayout(&l))
 	}
 	if err == nil {
-		err = m.Reregister(pd.PD, l)
+		err = c.check.Reregister(c.ctx, m.MR, pd.PD, l, check.Reregistration{
+			NewPages: req.Flags&reregTranslation != 0, NewAccess: req.Flags&reregAccess != 0, Access: req.Access,
+		})
 	}
-	return reregMRResp{m.Key(), m.Key()}, err
+	return reregMRResp{m.Key(), m.RKey()}, err
 }
 
 func (c *call) deregMR(req *handleReq) (none, error) {
@@ -216,7 +219,7 @@ func (c *call) queryMR(args attrs) error {
 		return err
 	}
 	replyValue(c, args[attrMRLKey], m.Key())
-	replyValue(c, args[attrMRRKey], m.Key())
+	replyValue(c, args[attrMRRKey], m.RKey())
 	replyValue(c, args[attrMRLength], m.Layout().Length)
 	replyValue(c, args[attrMRIOVA], m.Layout().IOVA)
 	return nil

@@ -73,6 +73,7 @@ func (c *call) createQP(req *createQPReq) (createQPResp, error) {
 			if q.rings, err = c.driver.CreateQP(&c.private, &spec); err == nil {
 				*granted = spec.Cap
 				sq, rq = q.rings.Queues()
+				sq, rq = c.check.QP(&spec, sq, rq, req.Cap, granted)
 			}
 			return sq, rq, err
 		},
@@ -147,6 +148,7 @@ func (c *call) modifyQP(req *modifyQPReq) (none, error) {
 		mask, attr.Port = mask|verbs.AttrPort, attr.Addr.Port // a new path in SQD brings its port
 	}
 	c.pipelines.clear()
+	c.check.Modify(q.QP)
 	return none{}, q.rings.Modify(&c.private, &attr, &mask, func() error { return q.Modify(&attr, mask) })
 }
 
@@ -211,7 +213,7 @@ func (c *call) destroyQP(req *paddedHandleReq) (destroyResp, error) {
 	if err != nil {
 		return destroyResp{}, err
 	}
-	return destroyResp{c.async.withdraw(&q.async)}, nil
+	return destroyResp{c.withdraw(c.async, &q.async, "QP", uint32(q.Num()))}, nil
 }
 
 // doorbell is post_send. No rule can fail it, because the requests are in the
@@ -239,6 +241,7 @@ func (c *call) postSend() error {
 		}
 		return verbs.Errorf(errno, "QP %d is in %v, and cannot take send requests before RTS", q.Num(), state)
 	}
+	c.check.Post(q.QP)
 	q.SQDoorbell().Ring(q.rings.DoorbellValue())
 	if q.Pipelined() {
 		c.pipelines.add(req.QP, q)

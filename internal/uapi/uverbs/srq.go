@@ -27,9 +27,11 @@ func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
 		Event:   c.objectEvents(&s.async),
 		Queue: func(core *nic.SRQ, granted *nic.SRQAttr) (_ nic.RecvRing, err error) {
 			spec := profile.SRQSpec{SRQ: core, SRQAttr: nic.SRQAttr(req.srqAttr)}
-			s.ring, err = c.driver.CreateSRQ(&c.private, &spec)
+			if s.ring, err = c.driver.CreateSRQ(&c.private, &spec); err != nil {
+				return nil, err
+			}
 			*granted = spec.SRQAttr
-			return s.ring, err
+			return c.check.SRQ(c.ctx, &spec, s.ring, nic.SRQAttr(req.srqAttr), granted), nil
 		},
 	})
 	if err != nil {
@@ -62,7 +64,11 @@ func (c *call) modifySRQ(req *modifySRQReq) (none, error) {
 			if err := checkLimits(req, s.Attr()); err != nil {
 				return 0, err
 			}
-			return s.ring.Resize(&c.private, req.MaxWR)
+			granted, err := s.ring.Resize(&c.private, req.MaxWR)
+			if err != nil {
+				return 0, err
+			}
+			return c.check.ResizeSRQ(s.SRQ, req.MaxWR, granted), nil
 		})
 	}
 	if err == nil && req.Mask&srqLimit != 0 {
@@ -95,5 +101,5 @@ func (c *call) destroySRQ(req *paddedHandleReq) (destroyResp, error) {
 	if err != nil {
 		return destroyResp{}, err
 	}
-	return destroyResp{c.async.withdraw(&s.async)}, nil
+	return destroyResp{c.withdraw(c.async, &s.async, "SRQ", s.Num())}, nil
 }
