@@ -14,7 +14,7 @@ const infiniBand = "mlx5,transport=ib"
 
 func TestProviderOnInfiniBandIsSeenByTools(t *testing.T) {
 	t.Parallel()
-	h := harness.New(t).Host("--device " + infiniBand + ",ports=2,pkeys=0x8001+2 --device " + infiniBand)
+	h := harness.New(t).Host("--device " + infiniBand + ",ports=2,pkeys=0x8001+0x2 --device " + infiniBand)
 	h.Run("ibstat", "mlx5_1").OK().Matches(`CA type: MT4119$`, `Firmware version: 16\.35\.4030$`, `State: Active$`, `Physical state: LinkUp$`,
 		`Rate: 100$`, `Base lid: 4$`, `LMC: 0$`, `SM lid: 1$`, `Port GUID: 0x\w{16}$`, `Link layer: InfiniBand$`)
 	h.Run("ibv_devinfo", "-v", "-d", "mlx5_0", "-i", "2").OK().Matches(`transport:\s+InfiniBand`, `board_id:\s+MT_`, `state:\s+PORT_ACTIVE`,

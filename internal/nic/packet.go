@@ -28,7 +28,7 @@ func (p receiver) Receive(from *network.Flow, packets []rocev2.Packet) {
 		p.receiveMADs(p.admit(nil, packets))
 	case dest == verbs.MulticastQPN:
 		for _, q := range p.dev.registry.groups[packets[0].Route.Dst] {
-			if q.port == p.Port {
+			if q.port == p.Port && (from != &q.flow || !q.cfg.BlockOwnMulticast) {
 				q.receive(from, packets)
 			}
 		}

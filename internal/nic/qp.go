@@ -22,6 +22,8 @@ type QPConfig struct {
 	SendCQ, RecvCQ *CQ
 	SRQ            *SRQ
 	DCKey          uint64 // of a DCT
+	// BlockOwnMulticast keeps from the QP what it sends to its own groups.
+	BlockOwnMulticast bool
 	// Queues makes the rings, once the request is accepted and has its number.
 	// It may raise the sizes in granted. With an SRQ the RecvRing is not used.
 	Queues func(q *QP, granted *verbs.QPCap) (SendRing, RecvRing, error)

@@ -24,6 +24,8 @@ type Claims struct {
 	ClockKHz, ClockMask uint64
 	// IgnoresOverruns is set if a CQ can be made to write on when it is full.
 	IgnoresOverruns bool
+	// BlocksOwnMulticast is set if a QP can be made not to hear itself in a group.
+	BlocksOwnMulticast bool
 }
 
 // AnyPageSize is each power of two from 4 KiB to 2 GiB.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"gsiw/internal/infiniband"
 	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
@@ -22,6 +23,13 @@ func TestKeys(t *testing.T) {
 	}
 	if d.Model.Has(nic.FeatureSRQ) || d.Model.Has(nic.FeatureAtomics) || l.MaxSRQ != 0 || !d.Model.Has(nic.FeatureUD) {
 		t.Errorf("without srq and atomics the model is %+v", d.Model)
+	}
+}
+
+func TestInfiniBand(t *testing.T) {
+	d, err := Parse("mlx5,transport=InfiniBand,pkeys=0xFFFF + 0X8001+0x2+0x8001")
+	if err != nil || d.Model.Transport != verbs.InfiniBand || d.RoCEv1 || !slices.Equal(d.PKeys, []infiniband.PKey{0x8001, 2}) {
+		t.Errorf("got %+v, %v", d, err)
 	}
 }
 
@@ -59,6 +67,12 @@ func TestRefusalsNameTheWordAndTheChoices(t *testing.T) {
 		"rxe,memlock=99999999999T":            {"memlock", "must be from"},
 		"rxe,without=srq,atomics":             {`"atomics"`, "+"},
 		"rxe,without=sqr":                     {`"sqr"`, "srq"},
+		"rxe,gids=v1":                         {`"v1"`, "v1+v2"},
+		"mlx5,transport=ib,gids=v2":           {"gids=v2", "only RoCE"},
+		"mlx5,pkeys=0x8001":                   {"transport=ib"},
+		"mlx5,transport=ib,pkeys=8001":        {`"8001"`, "0x8001"},
+		"mlx5,transport=ib,pkeys=0x8000":      {`"0x8000"`, "not a P_Key"},
+		"mlx5,transport=ib,listen=127.0.0.2":  {"listen", "subnet"},
 		"siw,transport=roce":                  {`"roce"`, "iwarp"},
 		"rxe,name=a siw,name=a":               {`two devices are named "a"`},
 		strings.Repeat("rxe ", MaxDevices+1):  {"at most 32"},

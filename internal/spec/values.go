@@ -61,9 +61,9 @@ func parseVersions(text string) (v1 bool, err error) {
 // parsePKeys reads the entries of a P_Key table that follow the default one.
 func parsePKeys(text string) (keys []infiniband.PKey, err error) {
 	for word := range strings.SplitSeq(text, "+") {
-		n, err := parseNumber(strings.TrimSpace(word), 1, math.MaxUint16)
+		n, err := parseNumber(fold(word), 1, math.MaxUint16)
 		switch key := infiniband.PKey(n); {
-		case err != nil || !key.Valid():
+		case err != nil || !key.Valid() || !strings.HasPrefix(fold(word), "0x"): // 8001 is not meant as a decimal
 			return nil, fmt.Errorf("%q is not a P_Key: 0x8001 to 0xffff for a full member, or 0x0001 to 0x7fff for a limited one", word)
 		case key != infiniband.DefaultPKey && !slices.Contains(keys, key):
 			keys = append(keys, key)

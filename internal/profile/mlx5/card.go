@@ -62,7 +62,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 			PortCaps:  profile.PortCM | profile.PortIPGIDs,
 			PageSizes: ^uint64(ring.UARSize - 1), MaxMessage: 1 << prm.LogMaxMessage,
 			MaxResRdAtom: model.Limits.MaxQP << logMaxReads, MaxPKeys: 128, MaxCQPeriod: 1<<12 - 1,
-			ClockKHz: ring.ClockKHz, ClockMask: ring.ClockMask, IgnoresOverruns: true,
+			ClockKHz: ring.ClockKHz, ClockMask: ring.ClockMask, IgnoresOverruns: true, BlocksOwnMulticast: true,
 		},
 		VendorID:        ieeeVendor,
 		PartID:          connectX5,

@@ -23,10 +23,10 @@ func (c *call) exCreateQP(req *exCreateQPReq) (resp exCreateQPResp, err error) {
 	switch {
 	case req.CompMask != 0 || req.Reserved != 0 || req.Flags&^knownQPFlags != 0:
 		return resp, verbs.Errorf(unix.EINVAL, "the request sets comp_mask, a reserved field or an unknown flag")
-	case req.Flags != 0:
+	case req.Flags&^bitIf[uint32](c.card.BlocksOwnMulticast, qpBlockOwnMulticast) != 0:
 		return resp, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support QP flags %#x", c.dev.Name(), req.Flags)
 	}
-	resp.createQPResp, err = c.createQP(&req.createQPReq)
+	resp.createQPResp, err = c.createQPWith(&req.createQPReq, req.Flags)
 	resp.exResp = extendedEnd[exCreateQPResp](c)
 	return resp, err
 }
@@ -46,7 +46,12 @@ func (c *call) checkQPType(t verbs.QPType) error {
 	return verbs.Errorf(unix.EINVAL, "%d is not a QP type", t)
 }
 
-func (c *call) createQP(req *createQPReq) (createQPResp, error) {
+// qpBlockOwnMulticast is IB_UVERBS_QP_CREATE_BLOCK_MULTICAST_LOOPBACK.
+const qpBlockOwnMulticast = 1 << 1
+
+func (c *call) createQP(req *createQPReq) (createQPResp, error) { return c.createQPWith(req, 0) }
+
+func (c *call) createQPWith(req *createQPReq, flags uint32) (createQPResp, error) {
 	pd, pdErr := lookup[*domain](c, req.PD)
 	sendCQ, sendErr := lookup[*completionQueue](c, req.SendCQ)
 	recvCQ, recvErr := lookup[*completionQueue](c, req.RecvCQ)
@@ -67,7 +72,7 @@ func (c *call) createQP(req *createQPReq) (createQPResp, error) {
 	q.QP, err = pd.CreateQP(nic.QPConfig{
 		Type: req.Type, Cap: c.driver.AskedCap(req.Cap), SignalAll: req.SignalAll != 0,
 		SendCQ: sendCQ.CQ, RecvCQ: recvCQ.CQ, SRQ: srq.SRQ, DCKey: dcKey,
-		Event: c.objectEvents(&q.async),
+		Event: c.objectEvents(&q.async), BlockOwnMulticast: flags&qpBlockOwnMulticast != 0,
 		Queues: func(core *nic.QP, granted *verbs.QPCap) (sq nic.SendRing, rq nic.RecvRing, err error) {
 			spec := profile.QPSpec{QP: core, Cap: req.Cap, SendCQ: sendCQ.ring, RecvCQ: recvCQ.ring, SRQ: srq.ring}
 			if q.rings, err = c.driver.CreateQP(&c.private, &spec); err == nil {

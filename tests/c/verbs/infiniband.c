@@ -113,6 +113,28 @@ CASE(multicast_needs_its_lid, "ib")
 	OK(ibv_detach_mcast(b.qp, &group, GROUP_LID));
 }
 
+CASE(own_multicast_can_be_blocked, "ib")
+{
+	enum { GROUP_LID = 0xc001, GROUP_QPN = 0xffffff };
+	const union ibv_gid group = {.raw = {0xff, 0x12, [15] = 1}};
+	struct ibv_ah_attr av = with_grh(own_address());
+
+	opt.type = IBV_QPT_UD;
+	make_end(&a), make_end(&b);
+	OK(ibv_destroy_qp(a.qp));
+	CHECK(a.qp = ibv_create_qp_ex(ctx, &(struct ibv_qp_init_attr_ex){
+		.send_cq = a.cq, .recv_cq = a.cq, .cap = {4, 4, 1, 1}, .qp_type = IBV_QPT_UD, .pd = a.pd,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS, .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}));
+	connect_qps();
+	OK(ibv_attach_mcast(a.qp, &group, GROUP_LID) || ibv_attach_mcast(b.qp, &group, GROUP_LID));
+	av.grh.dgid = group, av.dlid = GROUP_LID;
+	post_recv(&a, 1, 100), post_recv(&b, 2, 100);
+	datagram(3, av, GROUP_QPN);
+	EXPECT(&b, 2, SUCCESS);
+	EXPECT_EMPTY(&a);
+	OK(ibv_detach_mcast(a.qp, &group, GROUP_LID) || ibv_detach_mcast(b.qp, &group, GROUP_LID));
+}
+
 CASE(pkey_index_is_in_the_table, "ib")
 {
 	const int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;

@@ -107,7 +107,7 @@ func RDMACore() string { return os.Getenv("GSIW_TEST_RDMA_CORE") }
 
 func searchPath() string {
 	if core := RDMACore(); core != "" {
-		return binDir + ":" + filepath.Join(core, "bin") + ":" + systemPath
+		return binDir + ":" + filepath.Join(core, "bin") + ":" + filepath.Join(core, "sbin") + ":" + systemPath
 	}
 	return binDir + ":" + systemPath
 }
