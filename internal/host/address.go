@@ -27,19 +27,23 @@ func (h *Host) owners(addr netip.Addr) (ports []*nic.Port) {
 	return ports
 }
 
+// HasCM reports whether rdma_cm can use a device.
+func HasCM(d *nic.Device) bool { return !d.Model().Unspecified }
+
 // Select returns the endpoint that a local address stands for: the one that has
 // it, or else the first device's. It fails for any other address, and while
 // that device is down.
 func (h *Host) Select(addr netip.Addr) (Endpoint, bool) {
 	addr = network.Plain(addr)
-	owners := h.owners(addr)
+	owners := slices.DeleteFunc(h.owners(addr), func(p *nic.Port) bool { return !HasCM(p.Device()) })
+	first := slices.IndexFunc(h.devices, HasCM)
 	if i := slices.IndexFunc(owners, func(p *nic.Port) bool { return p.Device().Up() }); i >= 0 {
 		return Endpoint{owners[i], addr}, true
 	}
-	if len(owners) > 0 || len(h.devices) == 0 || !h.devices[0].Up() || !h.isLocal(addr) {
+	if len(owners) > 0 || first < 0 || !h.devices[first].Up() || !h.isLocal(addr) {
 		return Endpoint{}, false
 	}
-	e := Endpoint{Port: h.devices[0].Ports()[0]}
+	e := Endpoint{Port: h.devices[first].Ports()[0]}
 	if e.Addr = e.Port.MainAddr(addr.Is4()); !e.Addr.IsValid() {
 		e.Addr = e.Port.MainAddr(!addr.Is4())
 	}
@@ -64,7 +68,7 @@ func (h *Host) Source(dst netip.Addr) (best Endpoint, ok bool) {
 		for _, d := range h.devices {
 			for _, p := range d.Ports() {
 				src := p.MainAddr(dst.Is4())
-				if d.Up() && src.IsValid() && (src == network.Plain(p.Listen()) || p.Net().Neighbour(verbs.GIDOf(dst)) != nil) {
+				if d.Up() && HasCM(d) && src.IsValid() && (src == network.Plain(p.Listen()) || p.Net().Neighbour(verbs.GIDOf(dst)) != nil) {
 					if !ok || commonBits(src, dst) > commonBits(best.Addr, dst) {
 						best, ok = Endpoint{p, src}, true
 					}

@@ -57,6 +57,9 @@ func (d *Device) route(a *verbs.AHAttr) (*Port, qp.Path, error) {
 		path, err := p.routeByLID(a)
 		return p, path, err
 	}
+	if d.cfg.Model.Unspecified { // only the destination counts
+		*a = verbs.AHAttr{Port: a.Port, DGID: a.DGID, Global: true}
+	}
 	if !a.Global {
 		return nil, qp.Path{}, invalid("an address on RoCE needs is_global and a GID, as it has no LIDs")
 	}

@@ -4,6 +4,9 @@ import "gsiw/verbs"
 
 // AH is an address handle.
 type AH struct {
+	// Destroyed, if not nil, is called as it goes.
+	Destroyed func()
+
 	pd   *PD
 	num  uint32
 	attr verbs.AHAttr
@@ -38,6 +41,9 @@ func (ah *AH) Attr() verbs.AHAttr { return ah.attr }
 
 // Destroy frees the handle.
 func (ah *AH) Destroy() error {
+	if ah.Destroyed != nil {
+		ah.Destroyed()
+	}
 	ah.pd.users--
 	delete(ah.pd.ctx.ahs, ah.num)
 	delete(ah.pd.ctx.registry.ahs.used, ah.num)

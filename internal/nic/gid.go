@@ -1,11 +1,13 @@
 package nic
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"syscall"
 
 	"gsiw/internal/infiniband"
+	"gsiw/internal/network"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
@@ -20,10 +22,10 @@ func (p *Port) versions() int {
 
 // GIDTableLen returns the number of entries in the port's GID table.
 func (p *Port) GIDTableLen() int {
-	switch p.dev.cfg.Model.Transport {
-	case verbs.IWARP:
+	switch m := &p.dev.cfg.Model; {
+	case m.Transport == verbs.IWARP || m.Unspecified:
 		return 1
-	case verbs.InfiniBand:
+	case m.Transport == verbs.InfiniBand:
 		return infiniband.GIDTableLen
 	}
 	return GIDTableLen * p.versions()
@@ -37,6 +39,8 @@ func (p *Port) GID(index int) (verbs.GID, error) {
 		return gid, invalid("GID index %d is outside the table, which has %d entries", index, p.GIDTableLen())
 	case p.dev.cfg.Model.Transport == verbs.IWARP:
 		copy(gid[:], p.link.MAC[:])
+	case p.dev.cfg.Model.Unspecified:
+		gid = verbs.GIDOf(cmp.Or(network.Plain(p.net.Listen), p.MainAddr(true), p.MainAddr(false)))
 	case p.LID() != 0 && index == 0:
 		gid = p.net.GID
 	case p.LID() != 0: // a card shows the prefix even where it has no GUID

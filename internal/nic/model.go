@@ -57,6 +57,10 @@ const (
 // and a key's index is below FirstNumber plus MaxMR and MaxMW.
 type Model struct {
 	Transport verbs.Transport
+	// Unspecified is efa's kind of port. Its packets are RoCE's, but to Linux it has no
+	// link layer, no interface and no rdma_cm, and its one GID is its main address.
+	Unspecified bool
+
 	Limits    Limits
 	Features  Feature
 	Opcodes   qp.OpcodeSet

@@ -50,6 +50,9 @@ func (q *QP) newTransport(cfg qp.Config) Transport {
 		return q.plain
 	}
 	opts := peers.Options{DCKey: q.cfg.DCKey, Knows: q.Knows}
+	opts.Refused = func(reason string) {
+		q.fabric().Emit(Note{Origin: q.origin(), What: "a request was refused", Reason: reason})
+	}
 	if cfg.Type == verbs.SRD && q.ctx.dev.Model().Quirks.Shuffles {
 		opts.Shuffle = rand.New(rand.NewPCG(q.fabric().Seed, uint64(q.fabric().qpOrder)))
 	}

@@ -199,7 +199,7 @@ var setters = map[string]func(d *Device, value string) error{
 	"listen": func(d *Device, value string) (err error) { d.Listen, err = parseListen(value); return },
 	"netdev": func(d *Device, value string) error { d.Netdev = value; return nil },
 	"gids": func(d *Device, value string) (err error) {
-		if d.Model.Transport != verbs.RoCE {
+		if d.Model.Transport != verbs.RoCE || d.Model.Unspecified {
 			return errors.New("only RoCE has versions; this device has one GID")
 		}
 		d.RoCEv1, err = parseVersions(value)

@@ -21,10 +21,11 @@ const (
 func trapped(profile string) bool { return profile == "rxe" || profile == "siw" }
 
 // profileNames leaves out zxdh unless its provider is there: no distribution has it.
+// It leaves out efa, which has no RC.
 func profileNames() (names []string) {
 	zxdh, _ := filepath.Glob(filepath.Join(harness.RDMACore(), "lib", "libzrdma*"))
 	for _, p := range profiles.All {
-		if p.Name != "zxdh" || len(zxdh) > 0 {
+		if p.Name != "efa" && (p.Name != "zxdh" || len(zxdh) > 0) {
 			names = append(names, p.Name)
 		}
 	}

@@ -22,13 +22,16 @@ func (dev *device) describe(number int) ibdev.Device {
 	card := dev.card
 	d := ibdev.Device{
 		Name: dev.Name(), Index: dev.Index(), Number: number, GUID: dev.GUID(),
-		Transport: dev.Model().Transport, CapFlags: uint64(card.Caps(dev.Model())),
+		Transport: dev.Model().Transport, Unspecified: dev.Model().Unspecified, CapFlags: uint64(card.Caps(dev.Model())),
 		Driver: card.Module, DriverID: card.DriverID, ABI: card.ABIVersion,
 		Description: card.Description, Firmware: card.Firmware, PCI: (*ibdev.PCI)(card.PCI), Attributes: card.Attributes,
 	}
 	for _, p := range dev.Ports() {
 		port := DescribePort(p)
 		port.CapFlags, port.LID, port.Width, port.Speed = uint32(card.PortCaps), cmp.Or(p.LID(), verbs.LID(card.LID)), card.Width, card.Speed
+		if d.Unspecified {
+			port.Netdev = ibdev.Netdev{}
+		}
 		if card.HWCounters != nil {
 			port.HWCounters = card.HWCounters(&p.Net().Counters)
 		}

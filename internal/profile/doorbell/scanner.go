@@ -103,6 +103,10 @@ func (s *Scanner) Poll() (found bool) {
 
 // Word is a doorbell in a page that the provider maps.
 type Word struct {
+	// Offset is that in the Region of its Window, if it has one.
+	Offset int
+	window *Window
+
 	scanner *Scanner
 	word    *atomic.Uint64
 	rung    func(value uint64)
@@ -134,6 +138,9 @@ func (w *Word) Remove() {
 	last := len(words) - 1
 	words[w.index], words[last].index = words[last], w.index
 	w.scanner.words = slices.Delete(words, last, last+1)
+	if w.window != nil {
+		w.window.free = append(w.window.free, w.Offset)
+	}
 }
 
 // Queue is one whose requests can be found without its doorbell.

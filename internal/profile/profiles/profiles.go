@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"gsiw/internal/profile"
+	"gsiw/internal/profile/efa"
 	"gsiw/internal/profile/hns"
 	"gsiw/internal/profile/irdma"
 	"gsiw/internal/profile/mlx5"
@@ -24,6 +25,7 @@ var All = []*profile.Profile{
 	irdma.Profile,
 	zxdh.Profile,
 	mlx5.Profile,
+	efa.Profile,
 }
 
 // Find returns the profile with the given name.

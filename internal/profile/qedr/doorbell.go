@@ -18,36 +18,24 @@ const (
 
 	// scratchDoorbell is a word of the window that nothing reads.
 	scratchDoorbell = 0
-	windowWords     = 1 + 2*maxQP + maxCQ
 )
 
-// window is the doorbell BAR of a context. The card has one address for all
-// queues of a kind. We give each queue its own word, so that no store hides another
-// queue's, and keep the words together, so that a look at all of them is cheap.
+// window is the doorbell BAR of a context. The card has one address for all queues of a kind.
 type window struct {
-	*doorbell.Scanner
+	*doorbell.Window
 	engine   *engine.Engine
 	arena    *arena.Arena
-	region   *arena.Region
 	recovery bool // the provider keeps records
-
-	used int // words, of which free have been given back
-	free []int
 }
 
 func newWindow(e *engine.Engine, arena *arena.Arena, recovery bool) (*window, error) {
-	region, err := arena.Alloc(windowWords * doorbellSize)
-	if err != nil {
-		return nil, err
-	}
-	return &window{Scanner: doorbell.NewScanner(e), engine: e, arena: arena, region: region, recovery: recovery, used: scratchDoorbell + 1}, nil
+	w, err := doorbell.NewWindow(e, arena, 2*maxQP+maxCQ)
+	return &window{w, e, arena, recovery}, err
 }
 
 // bell is one queue's word of the window, and its db_rec page.
 type bell struct {
 	*doorbell.Word
-	window  *window
-	index   int
 	record  *arena.Region // nil without recovery
 	entry   *reset.Doorbell
 	last    uint64
@@ -56,7 +44,7 @@ type bell struct {
 
 // add gives a word and a record to an entry of the recovery table.
 func (w *window) add(entry *reset.Doorbell) (d *bell, err error) {
-	d = &bell{window: w, entry: entry}
+	d = &bell{entry: entry}
 	d.recheck = w.engine.NewTimer(func() {
 		if value := d.replayValue(); value>>icidBits == d.last>>icidBits {
 			entry.Ring(value)
@@ -68,12 +56,7 @@ func (w *window) add(entry *reset.Doorbell) (d *bell, err error) {
 		}
 		entry.Record = d.replayValue
 	}
-	if n := len(w.free); n > 0 {
-		d.index, w.free = w.free[n-1], w.free[:n-1]
-	} else {
-		d.index, w.used = w.used, w.used+1
-	}
-	d.Word = w.AddWord(profile.Shared[atomic.Uint64](w.region.Bytes, d.index*doorbellSize), d.ring)
+	d.Word = w.Add(d.ring)
 	return d, nil
 }
 
@@ -82,7 +65,7 @@ func (d *bell) offsets() (word uint32, record uint64) {
 	if d.record != nil {
 		record = d.record.Offset
 	}
-	return uint32(d.index * doorbellSize), record
+	return uint32(d.Offset), record
 }
 
 func (d *bell) icid() uint16 { return uint16(d.entry.Queue) }
@@ -121,7 +104,6 @@ func (d *bell) remove() {
 	}
 	d.Remove()
 	d.recheck.Stop()
-	d.window.free = append(d.window.free, d.index)
 	d.entry.Record = nil
 	d.record.Free()
 }

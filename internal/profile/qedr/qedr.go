@@ -113,7 +113,7 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 		return nil, err
 	}
 	profile.Store(c.Out, contextResp{
-		DoorbellOffset: w.region.Offset, DoorbellSize: uint32(len(w.region.Bytes)),
+		DoorbellOffset: w.Region.Offset, DoorbellSize: uint32(len(w.Region.Bytes)),
 		MaxSendWR: l.MaxQPWR, MaxRecvWR: l.MaxQPWR, MaxSRQWR: l.MaxSRQWR, MaxCQEs: l.MaxCQE,
 		SendElements: maxSendElements, RecvElements: maxSGE, SRQMaxSGEs: maxSGE,
 	})
@@ -161,7 +161,4 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (_ profile.S
 	return q, nil
 }
 
-func (x *context) Close() {
-	x.Scanner.Close()
-	x.region.Free()
-}
+func (x *context) Close() { x.Window.Close() }

@@ -59,7 +59,7 @@ func newRig(t testing.TB) *rig {
 	t.Cleanup(arena.Close)
 	r.window, err = newWindow(engine.NewVirtual(), arena, true)
 	r.must(err)
-	t.Cleanup(r.window.region.Free)
+	t.Cleanup(r.window.Close)
 	bell := func(kind reset.Kind, rung func(uint64)) *bell {
 		d, err := r.window.add(r.table.Add(kind, testQPN, func(value uint64, _ bool) { rung(value) }))
 		r.must(err)
@@ -92,7 +92,7 @@ func newRig(t testing.TB) *rig {
 
 // store rings a doorbell as the provider does.
 func (r *rig) store(d *bell, value uint64) {
-	le.PutUint64(r.window.region.Bytes[8*d.index:], value|testQPN)
+	le.PutUint64(r.window.Region.Bytes[d.Offset:], value|testQPN)
 	d.recorded().Store(value | testQPN)
 }
 

@@ -32,6 +32,8 @@ type Options struct {
 	Shuffle *rand.Rand
 	// Knows, if not nil, says whether SRD lets a peer read and write.
 	Knows func(verbs.GID) bool
+	// Refused says why a peer's request was, as that raises no event.
+	Refused func(reason string)
 }
 
 // QP is a DCI, a DCT or an SRD QP.

@@ -51,7 +51,7 @@ func (q *QP) accept(p *rocev2.Packet) {
 		if q.cfg.Counters.QKeyViolations++; q.srd() {
 			q.post(reply(p, rocev2.Refuse))
 		} else if q.admits(q.opts.DCKey) {
-			q.cfg.Host.Waiting(fmt.Sprintf("QP %d at %v has the DC key %#x, which is not this target's, and gets no answer", p.SrcQPN, p.Route.From(), offer.Key))
+			q.opts.Refused(fmt.Sprintf("QP %d at %v has the DC key %#x, which is not this target's, and gets no answer", p.SrcQPN, p.Route.From(), offer.Key))
 		}
 		return
 	}
@@ -117,7 +117,6 @@ func (t *target) transmit() {
 	}
 }
 
-// Moved says why a request was refused, since the QP raises no event.
 func (t *target) Moved(_, _ verbs.QPState, f *verbs.Failure) {
 	if f == nil {
 		return
@@ -126,7 +125,7 @@ func (t *target) Moved(_, _ verbs.QPState, f *verbs.Failure) {
 	if t.unwelcome = t.stranger && f.Cause == verbs.CauseRights; t.unwelcome {
 		reason = "a peer may read and write only if this QP's domain has an address handle for it"
 	}
-	t.Waiting(fmt.Sprintf("refused a request of QP %d at %v: %s", t.peer, t.route.To(), reason))
+	t.q.opts.Refused(fmt.Sprintf("it came from QP %d at %v: %s", t.peer, t.route.To(), reason))
 }
 
 func (t *target) deadline() time.Duration { return t.used + Linger }

@@ -19,8 +19,10 @@ type Device struct {
 	// Number is the N of its node, uverbsN.
 	Number    int
 	Transport verbs.Transport
-	GUID      uint64
-	CapFlags  uint64
+	// Unspecified says that its ports are of no link layer, whatever carries their packets.
+	Unspecified bool
+	GUID        uint64
+	CapFlags    uint64
 
 	Driver      string // the kernel module's name
 	DriverID    uint32 // enum rdma_driver_id
@@ -87,6 +89,9 @@ func (e Enum) String() string { return fmt.Sprintf("%d: %s", e.Value, e.Name) }
 
 // NodeType returns the device's enum rdma_node_type.
 func (d Device) NodeType() Enum {
+	if d.Unspecified {
+		return Enum{7, "unspecified"}
+	}
 	if d.Transport == verbs.IWARP {
 		return Enum{4, "RNIC"}
 	}

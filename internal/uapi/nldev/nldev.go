@@ -171,7 +171,10 @@ func deviceInfo(d ibdev.Device) body {
 		b = b.text(attrFWVersion, d.Firmware)
 	}
 	protocol := map[verbs.Transport]string{verbs.RoCE: "roce", verbs.IWARP: "iw", verbs.InfiniBand: "ib"}[d.Transport]
-	return b.u64(attrNodeGUID, d.GUID).u64(attrSysImageGUID, d.GUID).u8(attrNodeType, d.NodeType().Value).u8(attrDIM, 0).text(attrProtocol, protocol)
+	if b = b.u64(attrNodeGUID, d.GUID).u64(attrSysImageGUID, d.GUID).u8(attrNodeType, d.NodeType().Value).u8(attrDIM, 0); d.Unspecified {
+		return b
+	}
+	return b.text(attrProtocol, protocol)
 }
 
 func portInfo(b body, p ibdev.Port) body {

@@ -149,8 +149,13 @@ func ranges(qpns []uint32) (table body) {
 
 func qp(q ibdev.QP) resource {
 	const migrated = 0 // IB_MIG_MIGRATED
-	b := body{}.u32(attrPDN, q.PD).u32(attrSQPSN, uint32(q.Attr.SQPSN)).u8(attrType, uint8(q.Type)).u8(attrState, uint8(q.Attr.State))
-	if q.Type != verbs.UD {
+	const driverQP = 0xff
+	kind := uint8(q.Type)
+	if q.Type >= verbs.DCI {
+		kind = driverQP
+	}
+	b := body{}.u32(attrPDN, q.PD).u32(attrSQPSN, uint32(q.Attr.SQPSN)).u8(attrType, kind).u8(attrState, uint8(q.Attr.State))
+	if q.Type != verbs.UD && kind != driverQP {
 		b = b.u32(attrRQPN, uint32(q.Attr.DestQPN)).u32(attrRQPSN, uint32(q.Attr.RQPSN)).u8(attrPathMigState, migrated)
 	}
 	return resource{q.Object, q.Attr.Port, b}

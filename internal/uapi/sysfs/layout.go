@@ -122,7 +122,7 @@ func (l layout) device(d ibdev.Device) {
 		}
 	}
 	for i, p := range d.Ports {
-		l.port(fmt.Sprintf("%s/ports/%d", dir, i+1), d.Transport, p)
+		l.port(fmt.Sprintf("%s/ports/%d", dir, i+1), d, p)
 		l.netdev(parent, i, p.Netdev)
 	}
 }
@@ -140,8 +140,9 @@ func (l layout) netdev(parent string, portIndex int, n ibdev.Netdev) {
 	})
 }
 
-func (l layout) port(dir string, transport verbs.Transport, p ibdev.Port) {
+func (l layout) port(dir string, d ibdev.Device, p ibdev.Port) {
 	logical, physical := p.State()
+	transport := d.Transport
 	l.files(dir, map[string]string{
 		"cap_mask":       fmt.Sprintf("0x%08x", p.CapFlags),
 		"lid":            fmt.Sprintf("0x%x", p.LID),
@@ -156,17 +157,20 @@ func (l layout) port(dir string, transport verbs.Transport, p ibdev.Port) {
 	if transport == verbs.InfiniBand {
 		l.files(dir, map[string]string{"link_layer": "InfiniBand", "sm_lid": fmt.Sprintf("0x%x", infiniband.ManagerLID)})
 	}
+	if d.Unspecified {
+		l.files(dir, map[string]string{"link_layer": "Unknown", "lid_mask_count": "1"})
+	}
 	for i := 0; transport != verbs.IWARP && i < len(p.PKeys); i++ {
 		l.files(dir+"/pkeys", map[string]string{strconv.Itoa(i): fmt.Sprintf("0x%04x", p.PKeys[i])})
 	}
 	for i, gid := range p.GIDs {
 		slot, gidType := strconv.Itoa(i), "RoCE v2"
-		if transport != verbs.RoCE || p.RoCEv1 && i%2 == 0 {
+		if transport != verbs.RoCE || d.Unspecified || p.RoCEv1 && i%2 == 0 {
 			gidType = "IB/RoCE v1"
 		}
 		l.files(dir+"/gids", map[string]string{slot: hexGroups(gid[:])})
 		l.files(dir+"/gid_attrs", map[string]string{"ndevs/" + slot: p.Netdev.Name, "types/" + slot: gidType})
-		if gid == (verbs.GID{}) || transport == verbs.InfiniBand {
+		if gid == (verbs.GID{}) || transport == verbs.InfiniBand || d.Unspecified {
 			l.add(dir+"/gid_attrs/ndevs/"+slot, unreadable)
 		}
 		if gid == (verbs.GID{}) {

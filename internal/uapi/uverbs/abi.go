@@ -164,7 +164,7 @@ type queryPortResp struct {
 	LID, SMLID                  verbs.LID
 	State                       uint8
 	MaxMTU, ActiveMTU           verbs.MTU
-	_, MaxVLNum, _              uint8
+	LMC, MaxVLNum, _            uint8
 	SubnetTimeout, _            uint8
 	ActiveWidth, ActiveSpeed    uint8
 	PhysState, LinkLayer, Flags uint8

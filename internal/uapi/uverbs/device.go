@@ -125,13 +125,15 @@ func (c *call) portAttr(n uint64) (queryPortResp, error) {
 	counters := p.Net().Counters
 	resp := queryPortResp{
 		State: state.Value, PhysState: physical.Value, LinkLayer: linkEthernet,
-		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: c.card.MaxMessage, MaxVLNum: c.card.MaxVLs, LID: cmp.Or(p.LID(), verbs.LID(c.card.LID)), GIDTableLen: uint32(p.GIDTableLen()),
+		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: cmp.Or(c.card.MaxMessage, uint32(p.Link().MTU.Bytes())), MaxVLNum: c.card.MaxVLs, LID: cmp.Or(p.LID(), verbs.LID(c.card.LID)), GIDTableLen: uint32(p.GIDTableLen()),
 		MaxMTU: verbs.MTU4096, ActiveMTU: p.Link().MTU, ActiveWidth: c.card.Width, ActiveSpeed: c.card.Speed,
 		BadPKeys: uint32(counters.BadPKey), QKeyViolations: uint32(counters.QKeyViolations),
 	}
 	if p.LID() != 0 {
 		resp.LinkLayer, resp.PKeyTableLen = linkInfiniBand, uint16(len(p.PKeys()))
 		resp.SMLID, resp.SubnetTimeout = infiniband.ManagerLID, infiniband.Timeout
+	} else if c.dev.Model().Unspecified {
+		resp.LinkLayer, resp.PKeyTableLen, resp.LMC = 0, 1, 1
 	} else if !c.iWARP() {
 		resp.PKeyTableLen, resp.Flags = 1, portGRHRequired
 	}
@@ -149,7 +151,7 @@ const gidTypeRoCEv1, gidTypeRoCEv2 = 1, 2
 
 func (c *call) gidEntry(p *nic.Port, index int) (gidEntry, error) {
 	gid, err := p.GID(index)
-	if p.LID() != 0 {
+	if p.LID() != 0 || c.dev.Model().Unspecified {
 		return gidEntry{GID: gid, Index: uint32(index), Port: uint32(p.Num())}, err
 	}
 	return gidEntry{

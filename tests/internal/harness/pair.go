@@ -35,7 +35,7 @@ type Pair struct {
 // GID returns the index of the GID that has each device's address, or on InfiniBand its GUID.
 func (p *Pair) GID() string {
 	switch {
-	case strings.Contains(p.spec, "transport=ib"):
+	case strings.Contains(p.spec, "transport=ib"), strings.HasPrefix(p.spec, "efa"):
 		return "0"
 	case strings.Contains(p.spec, "gids=v1+v2"), strings.HasPrefix(p.spec, "mlx5") && !strings.Contains(p.spec, "gids="):
 		return "3"
