@@ -90,5 +90,6 @@ func TestDemoNeedsOnlyTheBinary(t *testing.T) {
 	harness.New(t).Exec("env", "-i", harness.Gsiwd(t), "demo").OK().Contains(
 		`Its buffer holds "hello"`, `Its memory holds "written from afar"`, `The client now has "kept on the server"`,
 		"The word was 40, and is 42", "NAK (sequence error)", "All the bytes arrived: true",
-		"The client polls RETRY_EXC_ERR. The server polls WR_FLUSH_ERR, WR_FLUSH_ERR.")
+		"The client polls RETRY_EXC_ERR. The server polls WR_FLUSH_ERR, WR_FLUSH_ERR.",
+		`the receiver has "later"`, "gsiwd: error: buffer-changed: ", "posted at demo.reuseTooSoon, scenes.go:")
 }

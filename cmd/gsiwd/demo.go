@@ -11,7 +11,7 @@ func newDemoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Watch an RDMA NIC at work",
 		Long: "Demo narrates a send, a write, a read, an atomic, a lost packet and a reset between\n" +
-			"two devices in this process. It needs no library and no network.",
+			"two devices in this process, and then a bug that --check finds. It needs no library and no network.",
 		Example: "  gsiwd demo | less",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return demo.Run(cmd.OutOrStdout()) },

@@ -35,6 +35,11 @@ func Run(out io.Writer) error {
 	page := &bytes.Buffer{}
 	fmt.Fprintln(page, prologue)
 	for i, sc := range scenes {
+		if i == len(scenes)-1 { // checking makes keys and numbers random, so it comes last
+			if err := s.addChecked(); err != nil {
+				return err
+			}
+		}
 		told := bytes.Count(recording.Bytes(), []byte("\n"))
 		outcome := sc.act(s)
 		fabric.Advance(sceneLength)

@@ -15,7 +15,11 @@ The numbered lines are what the NICs did, with the time in seconds. #N names a r
 const epilogue = `Next, run a real program on such a NIC, and have its story told:
 
     gsiwd run --trace app.jsonl -- ./app
-    gsiwd explain app.jsonl`
+    gsiwd explain app.jsonl
+
+Or have it checked:
+
+    gsiwd run --check -- ./app`
 
 var scenes = []scene{
 	{"Send", `The server posts a receive, which says where the next message is to go. The client
@@ -81,4 +85,22 @@ tells the client: its next send gets no answer, and fails when its retries run o
 			s.post(verbs.SendWR{Opcode: verbs.Send, SGEs: s.client.buffer(0, 5)})
 			return s.polled
 		}},
+
+	{"A bug that only a real NIC would show", `A sender fills its buffer again right after posting, without waiting for the completion.
+A software device usually copies at once, and so the test passes. A real NIC reads the
+buffer when it gets round to it. With --check, gsiwd is as late as a NIC may be, and watches.`, reuseTooSoon},
+}
+
+func reuseTooSoon(s *stage) func() string {
+	s.check(s.receiver.qp.PostRecv(verbs.RecvWR{SGEs: s.receiver.buffer(0, 64)}))
+	n := copy(s.sender.memory, "first")
+	s.check(s.sender.postSend(verbs.SendWR{Opcode: verbs.Send, SGEs: s.sender.buffer(0, n)}))
+	copy(s.sender.memory, "later")
+	return func() string {
+		text := fmt.Sprintf("The sender meant \"first\", and the receiver has %q.", s.receiver.memory[:n])
+		for _, f := range s.sender.checker.Found() {
+			text += "\n\ngsiwd: " + f.String()
+		}
+		return text
+	}
 }

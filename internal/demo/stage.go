@@ -23,6 +23,8 @@ const (
 type stage struct {
 	fabric         *rack.Rack
 	client, server *machine
+	sender         *checked // and its receiver, for the last scene
+	receiver       *machine
 	err            error // the first, which ends the tour
 }
 
@@ -31,6 +33,7 @@ type machine struct {
 	addr   netip.Addr
 	memory []byte
 	key    verbs.Key
+	ctx    *nic.Context
 	cq     *local.CQ
 	qp     *local.QP
 }
@@ -43,13 +46,17 @@ func newStage(f *rack.Rack) (s *stage, err error) {
 	if s.server, err = newMachine(f, "server", 2); err != nil {
 		return nil, err
 	}
-	err = cmp.Or(s.client.connect(s.server), s.server.connect(s.client))
-	f.Advance(sceneLength)
-	return s, err
+	return s, s.join(s.client, s.server)
 }
 
-func newMachine(f *rack.Rack, name string, n byte) (*machine, error) {
-	m := &machine{addr: netip.AddrFrom4([4]byte{127, 0, 0, n}), memory: make([]byte, memorySize)}
+func (s *stage) join(a, b *machine) error {
+	defer s.fabric.Advance(sceneLength)
+	return cmp.Or(a.connect(b), b.connect(a))
+}
+
+// open gives the machine its memory and its device, and returns a domain on that.
+func (m *machine) open(f *rack.Rack, name string, n byte) (*nic.PD, error) {
+	m.addr, m.memory = netip.AddrFrom4([4]byte{127, 0, 0, n}), make([]byte, memorySize)
 	dev, err := host.New(f.Fabric).AddDevice(nic.Config{
 		Name: name, Profile: "demo", GUID: uint64(n), Model: nic.FullModel(verbs.RoCE),
 		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{m.addr}}}},
@@ -57,11 +64,15 @@ func newMachine(f *rack.Rack, name string, n byte) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, err := dev.Open(nic.ContextConfig{})
-	if err != nil {
+	if m.ctx, err = dev.Open(nic.ContextConfig{}); err != nil {
 		return nil, err
 	}
-	pd, err := ctx.AllocPD()
+	return m.ctx.AllocPD()
+}
+
+func newMachine(f *rack.Rack, name string, n byte) (*machine, error) {
+	m := &machine{}
+	pd, err := m.open(f, name, n)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +80,7 @@ func newMachine(f *rack.Rack, name string, n byte) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.cq, err = local.NewCQ(ctx, nic.CQConfig{Entries: 2 * depth}); err != nil {
+	if m.cq, err = local.NewCQ(m.ctx, nic.CQConfig{Entries: 2 * depth}); err != nil {
 		return nil, err
 	}
 	m.key = region.Key()
