@@ -34,7 +34,7 @@ func TestChecking(t *testing.T) {
 func collectives(profile, flags string) trial {
 	const mpirun = "mpirun -n 4 --oversubscribe --bind-to none --mca btl self --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "
 	return func(t *testing.T) figures {
-		p := harness.NewPair(t, harness.OneDevice, profile, flags)
+		p := harness.NewPair(t, harness.OneDevice, profile+",memlock=unlimited", flags)
 		p.NeedNamespace()
 		p.Env = append(p.Env, "UCX_TLS=rc_verbs,ud_verbs,self", "UCX_UD_VERBS_ETH_DGID_CHECK=n")
 		argv := strings.Fields(mpirun + harness.Compile(t, "mpicc", "../../c/mpi.c"))

@@ -5,7 +5,10 @@ import "regexp"
 // checkFlags go to every `gsiwd run` once CheckAll has been called.
 var checkFlags string
 
-var finding = regexp.MustCompile(`(?m)^gsiwd: (error|warning): [a-z-]+: .*\n(    .*\n)*`)
+var (
+	deviceFlag = regexp.MustCompile(`--device \S+`)
+	finding    = regexp.MustCompile(`(?m)^gsiwd: (error|warning): [a-z-]+: .*\n(    .*\n)+`)
+)
 
 // CheckAll has every program run under --check, and any finding fail its test, unless
 // one of the values for --allow covers it. It is for TestMain to call.
@@ -14,6 +17,14 @@ func CheckAll(allowed []string) {
 	for _, a := range allowed {
 		checkFlags += "--allow " + a + " "
 	}
+}
+
+// withChecks also lifts the limit on locked memory, as a cluster does, and as a test could not.
+func withChecks(flags string) string {
+	if checkFlags == "" {
+		return flags
+	}
+	return checkFlags + deviceFlag.ReplaceAllString(flags, "$0,memlock=unlimited")
 }
 
 func (p *Process) expectNoFinding() {

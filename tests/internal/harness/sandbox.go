@@ -139,7 +139,7 @@ func (s *Sandbox) Run(flags string, argv ...string) Result {
 }
 
 func runCommand(flags string, argv ...string) []string {
-	return append(strings.Fields("gsiwd run "+checkFlags+flags+" --"), argv...)
+	return append(strings.Fields("gsiwd run "+withChecks(flags)+" --"), argv...)
 }
 
 // Exec runs a program, such as "gsiwd", to its end, outside any `gsiwd run`.
