@@ -8,6 +8,9 @@ inputs:
   flags:
     description: Flags for that daemon, such as --device siw.
     default: ""
+  annotations:
+    description: Show what gsiwd run --check finds in later steps as annotations, beside the source.
+    default: "true"
 
 outputs:
   log:
@@ -25,4 +28,5 @@ runs:
       env:
         GSIWD_SERVE: ${{ inputs.serve }}
         GSIWD_FLAGS: ${{ inputs.flags }}
+        GSIWD_ANNOTATIONS: ${{ inputs.annotations }}
       run: '"$GITHUB_ACTION_PATH/packaging/action"'

@@ -38,7 +38,7 @@ func newJob(t *testing.T, workspace string) job { return job{t, workspace, t.Tem
 
 // action runs the action's script as a step, with the job's own variables env.
 func (j job) action(env ...string) (output string, err error) {
-	runner := []string{"RUNNER_TEMP=" + j.temp, "GITHUB_WORKSPACE=" + j.workspace, "GSIWD_SERVE=false", "GSIWD_FLAGS="}
+	runner := []string{"RUNNER_TEMP=" + j.temp, "GITHUB_WORKSPACE=" + j.workspace, "GSIWD_SERVE=false", "GSIWD_FLAGS=", "GSIWD_ANNOTATIONS=true"}
 	for _, file := range []string{"GITHUB_PATH", "GITHUB_ENV", "GITHUB_OUTPUT"} {
 		runner = append(runner, file+"="+filepath.Join(j.temp, file))
 	}

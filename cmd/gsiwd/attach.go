@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 )
 
 // attachFlags are the flags that a run still has a use for when the daemon is another's.
-var attachFlags = []string{"attach", "fault", "config", "strict", "report", "verbose", "keep-scheduler", "restart-syscalls", "no-ptrace"}
+var attachFlags = []string{"attach", "fault", "config", "strict", "report", "sarif", "verbose", "keep-scheduler", "restart-syscalls", "no-ptrace"}
 
 func (f *runFlags) checkAttach(flags *pflag.FlagSet) (err error) {
 	if len(f.file.Devices) > 0 || f.file.Nodes != nil || f.file.Seed.Set || f.file.Trace != "" || f.file.Check || len(f.file.Allow) > 0 {
@@ -44,6 +45,9 @@ func (f *runFlags) superviseAttached(opts intercept.Options) error {
 		return err
 	}
 	defer kernel.Close()
+	if err := f.checks.createSARIF(kernel.Watcher() != nil); err != nil {
+		return err
+	}
 	report, err := createOutput(f.report)
 	if err != nil {
 		return err
@@ -133,7 +137,7 @@ func (v *visit) judgeChecks(kernel *attach.Client) error {
 			say("%v", own[len(own)-1])
 		}
 	}
-	return judgeFindings(own, v.flags.strict, say)
+	return cmp.Or(v.flags.checks.publish(own), judgeFindings(own, v.flags.strict, say))
 }
 
 func (v *visit) clear() (err error) {

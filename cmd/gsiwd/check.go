@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"text/tabwriter"
 
@@ -19,12 +20,16 @@ const foundStatus = 66
 type checkFlags struct {
 	check bool
 	allow []string
+	sarif string
+
+	sarifFile *os.File
 }
 
 func (f *checkFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.check, "check", false, "name the bugs that only a real NIC would show, and be the least kind NIC allowed (see gsiwd checks)")
 	flags.StringArrayVar(&f.allow, "allow", nil, "make no findings of one kind: `CODE`[,comm=NAME]")
+	flags.StringVar(&f.sarif, "sarif", "", "save the findings of --check in `FILE`, as SARIF")
 	_ = cmd.RegisterFlagCompletionFunc("allow", cobra.FixedCompletions(check.Codes(), cobra.ShellCompDirectiveNoFileComp))
 }
 

@@ -22,6 +22,7 @@ func (f *daemonFlags) files(command []string) []namedFile {
 		{"--pcap", f.pcap, true},
 		{"--trace", cmp.Or(f.trace, f.file.Trace), true},
 		{"--report", f.report, true},
+		{"--sarif", f.checks.sarif, true},
 		{"--config", f.configPath, false},
 	}
 	if len(command) > 0 {

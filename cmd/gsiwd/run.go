@@ -145,6 +145,9 @@ func (f *runFlags) begin(d *daemon.Daemon) (report *os.File, err error) {
 	if err := f.inject(d); err != nil {
 		return nil, err
 	}
+	if err := f.checks.createSARIF(d.Watcher() != nil); err != nil {
+		return nil, err
+	}
 	if report, err = createOutput(f.report); err == nil {
 		f.saySeed(texts(f.file.Faults)...)
 	}
@@ -167,6 +170,7 @@ func (f *runFlags) follow(d *daemon.Daemon, start func() (*intercept.Tree, error
 	// The user's shell may go on now, and read the capture. Close reports a failure.
 	_ = d.Flush()
 	status = withFailure(status, f.judgeChecks(d.Findings(), status.Code != 0))
+	status = withFailure(status, f.checks.publish(d.Findings()))
 	tree.Detach(withFailure(status, f.account(d.Report(), report)))
 	tree.WaitAll()
 	return nil

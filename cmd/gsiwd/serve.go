@@ -94,6 +94,9 @@ func (f *serveFlags) serveUntil(stop <-chan os.Signal, d *daemon.Daemon, log *za
 		}
 		defer func() { _ = server.Close() }()
 	}
+	if err := f.checks.createSARIF(d.Watcher() != nil); err != nil {
+		return err
+	}
 	report, err := createOutput(f.report)
 	if err != nil {
 		return err
@@ -115,7 +118,7 @@ func (f *serveFlags) serveUntil(stop <-chan os.Signal, d *daemon.Daemon, log *za
 	f.drain(socket, stop)
 	summarise(status.Rules, log.Sugar().Infof, log.Sugar().Warnf)
 	found := judgeFindings(d.Findings(), f.strict, log.Sugar().Warnf)
-	return cmp.Or(errors.Join(socket.Close(), saveReport(report, status), f.judge(status.Rules, completions(status))), found)
+	return cmp.Or(errors.Join(socket.Close(), saveReport(report, status), f.checks.saveSARIF(d.Findings()), f.judge(status.Rules, completions(status))), found)
 }
 
 // drain gives attached programs their grace, which a second signal cuts short.

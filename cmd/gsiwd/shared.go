@@ -59,7 +59,7 @@ func (f *runFlags) sharedOptions(flags *pflag.FlagSet, args []string) (opts daem
 	})
 	// Machines often share a file system.
 	host, err := os.Hostname()
-	for _, path := range []*string{&opts.Trace, &opts.Pcap, &f.report} {
+	for _, path := range []*string{&opts.Trace, &opts.Pcap, &f.report, &f.checks.sarif} {
 		*path = strings.ReplaceAll(*path, "%h", host)
 	}
 	return opts, cmp.Or(strings.Join(words, " "), "none"), err
@@ -74,7 +74,7 @@ func (f *runFlags) serveShared(lobby *shared.Lobby, opts daemon.Options, terms s
 				return err
 			}
 			lobby.Serve(socket, terms, func() { f.sayReasons(d, true) })
-			return cmp.Or(f.account(d.Report(), report), judgeFindings(d.Findings(), f.strict, func(string, ...any) {}))
+			return cmp.Or(f.checks.saveSARIF(d.Findings()), f.account(d.Report(), report), judgeFindings(d.Findings(), f.strict, func(string, ...any) {}))
 		})
 	}
 	if served {

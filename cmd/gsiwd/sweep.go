@@ -19,7 +19,7 @@ import (
 )
 
 // cleanRunFlags are the flags of run that a sweep gives to its clean run alone.
-var cleanRunFlags = []string{"pcap", "trace", "strict"}
+var cleanRunFlags = []string{"pcap", "trace", "sarif", "strict"}
 
 type sweepFlags struct {
 	runFlags
