@@ -139,3 +139,11 @@ func TestLoopIsWokenOnlyForAnEarlierDeadline(t *testing.T) {
 		t.Error("the loop would sleep through a timer")
 	}
 }
+
+func TestRunnableThreadsAreReadFromLoadavg(t *testing.T) {
+	for text, want := range map[string]int{"0.52 18.03 1.00 12/345 6789\n": 12, "": 0, "unknown": 0} {
+		if got := runnable([]byte(text)); got != want {
+			t.Errorf("%q gives %d", text, got)
+		}
+	}
+}

@@ -15,6 +15,8 @@ const (
 	minNap   = 40 * time.Microsecond // with less, the loop uses up its share of a core and must wait for a tick
 	maxNap   = 50 * time.Millisecond // a wake-up with cold caches can cost 300 µs
 	napShare = 32
+	// While a core is free, the loop takes no nap for this long after any work.
+	spinTime = 500 * time.Microsecond
 
 	never = time.Duration(math.MaxInt64)
 )
@@ -29,6 +31,7 @@ type loop struct {
 	active   time.Duration // when there was last any work
 	stopped  bool
 	done     chan struct{}
+	cores    cores // only for the loop's goroutine
 }
 
 func newLoop(e *Engine) (*loop, error) {
@@ -41,6 +44,8 @@ func newLoop(e *Engine) (*loop, error) {
 
 func (l *loop) run() {
 	defer close(l.done)
+	l.cores.open()
+	defer l.cores.close()
 	runtime.LockOSThread() // for the timer slack, which ends with the thread
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
 	e := l.e
@@ -61,11 +66,21 @@ func (l *loop) run() {
 		if end <= e.now && e.waiting.Load() > 0 {
 			end = never // the waiter goes first, and wakes us if work is left
 		}
+		now := e.now
+		eager := len(e.pollers) > 0 && now-l.active < spinTime && end != never
+		if eager && l.cores.free && e.waiting.Load() == 0 {
+			end = now
+		}
 		l.sleepEnd = end
-		nap := end - e.now
+		if end <= now {
+			l.sleepEnd = 0
+		}
 		e.mu.Unlock()
-		if nap > 0 {
-			l.sleep(nap)
+		if eager && !found {
+			l.cores.look(now)
+		}
+		if end > now {
+			l.sleep(end - now)
 		}
 	}
 }
