@@ -17,9 +17,6 @@ const (
 	sendLat  = "ib_send_lat -s 64"
 )
 
-// trapped reports whether a profile's doorbell is a system call.
-func trapped(profile string) bool { return profile == "rxe" || profile == "siw" }
-
 // profileNames leaves out zxdh unless its provider is there: no distribution has it.
 // It leaves out efa, which has no RC.
 func profileNames() (names []string) {
@@ -86,17 +83,22 @@ func TestBandwidth(t *testing.T) {
 	for _, profile := range profileNames() {
 		for _, op := range []string{"write", "send", "read"} {
 			rows = append(rows, row{
-				name: op + "_bw/" + profile, unit: "GB/s", peer: tcp, target: atLeast(1),
+				name: op + "_bw/" + profile, unit: "GB/s", peer: tcp, target: atLeast(1.25),
 				trial: perftest(harness.OneDevice, profile, "ib_"+op+"_bw", bandwidth),
 			})
 		}
 	}
 	for _, link := range [][2]string{{"udp", "rxe"}, {"tcp", "siw"}} {
 		rows = append(rows, row{
-			name: "two_daemons/" + link[0], unit: "GB/s", peer: tcp, target: atLeast(0.5),
+			name: "two_daemons/" + link[0], unit: "GB/s", peer: tcp, target: atLeast(0.7),
 			trial: perftest(harness.TwoDaemons, link[1], "ib_write_bw", bandwidth),
 		})
 	}
+	rows = append(rows, row{
+		name: "rule_never_matches", unit: "GB/s", target: atLeast(0.8),
+		trial: perftest(harness.OneDevice, "rxe --fault drop,qpn=999", "ib_write_bw", bandwidth),
+		peer:  &peer{"no rule", perftest(harness.OneDevice, "rxe", "ib_write_bw", bandwidth)},
+	})
 	measure(t, *rounds, rows)
 }
 
@@ -108,11 +110,10 @@ func TestLatency(t *testing.T) {
 		if profile == "irdma" {
 			command += " -I 101" // perftest's default is more inline data than the provider allows
 		}
-		r := row{name: "send_lat/" + profile, unit: "µs", peer: tcp, target: atMost(4), trial: perftest(harness.OneDevice, profile, command, latency)}
-		if trapped(profile) {
-			r.target, r.tail = atMost(1.25), atMost(10)
-		}
-		rows = append(rows, r)
+		rows = append(rows, row{
+			name: "send_lat/" + profile, unit: "µs", peer: tcp, target: atMost(1), tail: atMost(10),
+			trial: perftest(harness.OneDevice, profile, command, latency),
+		})
 	}
 	measure(t, *rounds, rows)
 }
@@ -129,7 +130,7 @@ func TestMessageRate(t *testing.T) {
 	var rows []row
 	for _, profile := range profileNames() {
 		rows = append(rows, row{
-			name: "rate/" + profile, unit: "M/s", peer: ucx, target: atLeast(5),
+			name: "rate/" + profile, unit: "M/s", peer: ucx, target: atLeast(10),
 			trial: perftest(harness.OneDevice, profile, "ib_write_bw -s 64 -l 32 -n 320000", messageRate),
 		})
 	}
@@ -142,8 +143,8 @@ func TestManyQPs(t *testing.T) {
 	for _, profile := range []string{"rxe", "hns", "mlx5"} {
 		alone := &peer{"one QP", perftest(harness.OneDevice, profile, "ib_write_bw", bandwidth)}
 		rows = append(rows, row{
-			name: "1000_busy/" + profile, unit: "GB/s", peer: alone, target: atLeast(0.7),
-			trial: perftest(harness.OneDevice, profile, "ib_write_bw -q 1000 -n 30", bandwidth),
+			name: "1000_busy/" + profile, unit: "GB/s", peer: &peer{"one QP, as much memory", cycling(profile, 1)}, target: atLeast(0.8),
+			trial: cycling(profile, 1000),
 		}, row{
 			name: "10000_idle/" + profile, unit: "GB/s", peer: alone, target: atLeast(0.7),
 			trial: func(t *testing.T) figures {
