@@ -113,6 +113,16 @@ func TestFailedRunGivesReasons(t *testing.T) {
 	s.Run("--device rxe,max_cqe=10 -v", "sh", "-c", "! "+refused).OK().Contains("max_cqe")
 }
 
+// gsiwd cannot know of a provider that the program names by itself.
+func TestMissingProviderIsNamedOnlyIfNoProgramFindsIt(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.NeedNamespace()
+	const hide = `mount -t tmpfs none /etc/libibverbs.d; gsiwd run -- `
+	s.Exec("unshare", "-rm", "sh", "-c", hide+"ibv_devinfo").Exits(255).Contains("set RDMAV_DRIVERS=rxe")
+	s.Exec("unshare", "-rm", "sh", "-c", hide+"env RDMAV_DRIVERS=rxe ibv_devinfo").OK().Lacks("gsiwd:")
+}
+
 func TestCaptureThatCannotBeWrittenFailsTheRun(t *testing.T) {
 	t.Parallel()
 	harness.New(t).Run("--pcap /dev/full", "true").Exits(125).Contains("/dev/full", "no space left")

@@ -103,7 +103,7 @@ func (f *runFlags) superviseCluster(opts daemon.Options, command intercept.Optio
 		if err := c.Boot(d.Root(), d.Node); err != nil {
 			return err
 		}
-		return f.follow(d, func() (*intercept.Tree, error) { return c.Run(withSocket(socket), f.each) })
+		return f.follow(d, opts, command.Args[0], func() (*intercept.Tree, error) { return c.Run(withSocket(socket), f.each) })
 	})
 }
 

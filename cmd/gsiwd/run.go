@@ -14,6 +14,7 @@ import (
 	"gsiw/internal/doctor"
 	"gsiw/internal/intercept"
 	"gsiw/internal/observe"
+	"gsiw/internal/spec"
 	"gsiw/internal/sweep"
 )
 
@@ -112,15 +113,12 @@ func (f *runFlags) command(args []string, opts daemon.Options) intercept.Options
 
 // supervise serves the command until it, and all that it left behind, has ended.
 func (f *runFlags) supervise(opts daemon.Options, command intercept.Options) error {
-	for _, advice := range doctor.MissingProviders(devicesOf(opts), command.Args[0]) {
-		say("%s", advice)
-	}
 	if opts.Nodes != nil {
 		return f.superviseCluster(opts, command)
 	}
 	return withDaemon(opts, func(d *daemon.Daemon, socket string) error {
 		command.Env, command.Changes = withSocket(socket), d.Watcher()
-		return f.follow(d, func() (*intercept.Tree, error) { return intercept.Start(d, command) })
+		return f.follow(d, opts, command.Args[0], func() (*intercept.Tree, error) { return intercept.Start(d, command) })
 	})
 }
 
@@ -155,7 +153,7 @@ func (f *runFlags) begin(d *daemon.Daemon) (report *os.File, err error) {
 }
 
 // follow starts the programs, and gives an account of them when the command has ended.
-func (f *runFlags) follow(d *daemon.Daemon, start func() (*intercept.Tree, error)) error {
+func (f *runFlags) follow(d *daemon.Daemon, opts daemon.Options, command string, start func() (*intercept.Tree, error)) error {
 	report, err := f.begin(d)
 	if err != nil {
 		return err
@@ -166,6 +164,10 @@ func (f *runFlags) follow(d *daemon.Daemon, start func() (*intercept.Tree, error
 	}
 	status := tree.Wait()
 	d.Conclude(status.Code != 0)
+	unopened := slices.DeleteFunc(slices.Clone(devicesOf(opts)), func(s spec.Device) bool { return d.Opened(s.Card.Profile) })
+	for _, advice := range doctor.MissingProviders(unopened, command) {
+		say("%s", advice)
+	}
 	f.sayReasons(d, status.Code != 0)
 	// The user's shell may go on now, and read the capture. Close reports a failure.
 	_ = d.Flush()

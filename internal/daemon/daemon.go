@@ -21,6 +21,7 @@ import (
 	"gsiw/internal/network"
 	"gsiw/internal/nic"
 	"gsiw/internal/observe"
+	"gsiw/internal/profile"
 	"gsiw/internal/rack"
 	"gsiw/internal/spec"
 	"gsiw/internal/spool"
@@ -180,6 +181,11 @@ func (d *Daemon) followNetwork() {
 			d.Follow(interfaces)
 		}
 	}
+}
+
+// Opened is that of any node's kernel.
+func (d *Daemon) Opened(p *profile.Profile) bool {
+	return slices.ContainsFunc(d.kernels, func(k *kernel.Kernel) bool { return k.Opened(p) })
 }
 
 // Problems returns what has gone wrong for programs, latest last.

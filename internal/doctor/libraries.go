@@ -75,8 +75,8 @@ func (l libraries) library(name string, ifMissing Verdict, packages string) Find
 }
 
 // MissingProviders returns advice for each profile whose provider library is
-// nowhere that command would load it from. That is no error, since a program
-// may bring its own.
+// nowhere that command would load it from. A program may bring its own, so
+// ask only about devices that none has opened.
 func MissingProviders(devices []spec.Device, command string) (advice []string) {
 	var prefixes []string
 	if path, err := exec.LookPath(command); err == nil {
@@ -102,7 +102,7 @@ func (l libraries) provider(p *profile.Profile) Finding {
 	file := first(l.dirs, "libibverbs/"+pattern, pattern) // the short listing first
 	switch {
 	case file == "":
-		f.Detail = fmt.Sprintf("found no %s, without which libibverbs shows no %s device", pattern, p.Name)
+		f.Detail = fmt.Sprintf("found no %s in the usual places, without which libibverbs shows no %s device", pattern, p.Name)
 	case first(l.configDirs, name+".driver") == "" && !slices.Contains(l.drivers, name):
 		f.Detail = fmt.Sprintf("no %s.driver file tells libibverbs to load %s", name, file)
 		f.Advice = "set RDMAV_DRIVERS=" + name

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -49,6 +50,7 @@ type device struct {
 	*nic.Device
 	card     *profile.Card
 	bindings []binding // by port
+	opened   atomic.Bool
 }
 
 // New makes the devices of a machine whose interfaces are network, and opens their
@@ -159,6 +161,7 @@ func (k *Kernel) Open(c uapi.Caller, name string) (uapi.File, error) {
 	}
 	for number, dev := range k.devices {
 		if name == (ibdev.Device{Number: number}).Node().Name {
+			dev.opened.Store(true)
 			file, err := uverbs.Open(dev.Device, dev.card)
 			if err != nil {
 				return nil, err
@@ -167,6 +170,11 @@ func (k *Kernel) Open(c uapi.Caller, name string) (uapi.File, error) {
 		}
 	}
 	return nil, verbs.Errorf(syscall.ENOENT, "there is no device node %s", name)
+}
+
+// Opened reports whether a program has opened a device of a profile, and so has its provider.
+func (k *Kernel) Opened(p *profile.Profile) bool {
+	return slices.ContainsFunc(k.devices, func(dev *device) bool { return dev.card.Profile == p && dev.opened.Load() })
 }
 
 // Netlink implements uapi.Kernel.
