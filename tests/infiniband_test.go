@@ -55,10 +55,15 @@ func TestProviderOnInfiniBandConnectsByAddress(t *testing.T) {
 		_, client := p.Talk(c.server, c.client)
 		client.Contains(c.want)
 	}
-	const mckey = "stdbuf -oL mckey -m 239.1.2.3 -b {self}"
-	receiver := p.Server.Start(p.Expand(p.Server, mckey)...).AwaitOutput("joined dgid: ff12:4001:ffff::f01:203 mlid 0x")
-	p.Client.Run(p.Expand(p.Client, mckey+" -s")...).OK()
-	receiver.Wait().OK().Contains("data transfers complete")
+	// With -M :: the subnet manager makes up a group.
+	const mckey = "stdbuf -oL mckey -b {self} "
+	mapped := p.Server.Start(p.Expand(p.Server, mckey+"-m 239.1.2.3")...).AwaitOutput("joined dgid: ff12:4001:ffff::f01:203 mlid 0x")
+	made := p.Server.Start(p.Expand(p.Server, mckey+"-M ::")...).AwaitOutput("joined dgid: ff12:a01b:fe80::1 mlid 0x")
+	sender := p.Client.Start(p.Expand(p.Client, mckey+"-s -m 239.1.2.3")...)
+	p.Client.Run(p.Expand(p.Client, mckey+"-s -M ff12:a01b:fe80::1")...).OK()
+	for _, program := range []*harness.Process{mapped, made, sender} {
+		program.Wait().OK().Contains("data transfers complete")
+	}
 
 	p.Client.Run("rping", "-c", "-a", "203.0.113.9", "-C", "1").Contains("RDMA_CM_EVENT_ADDR_ERROR")
 }

@@ -40,17 +40,30 @@ func (r *Route) resolveLID(to *network.Port) Event {
 	return Event{Type: AddrResolved}
 }
 
-// joinSubnetGroup is Join on InfiniBand, where the wildcard asks for a new group.
-func (id *ID) joinSubnetGroup(group netip.Addr) (Event, error) {
-	route := id.route
+// groupOf returns the GID of an IP address's group. The wildcard has none.
+func (r *Route) groupOf(addr netip.Addr) verbs.GID {
 	switch {
-	case isAny(group):
-		route.DGID = id.m.host.Switch.NewGroup()
-	case route.Space == mad.SpaceIPoIB:
-		route.DGID = infiniband.IPGroup(group, infiniband.ByIPoIB)
-	default:
-		route.DGID = infiniband.IPGroup(group, infiniband.ByCM)
+	case isAny(addr):
+		return verbs.GID{}
+	case r.Space == mad.SpaceIPoIB:
+		return infiniband.IPGroup(addr, infiniband.ByIPoIB)
 	}
-	route.DLID = infiniband.GroupLID(route.DGID)
+	return infiniband.IPGroup(addr, infiniband.ByCM)
+}
+
+// JoinGID is Join for a group that is given by its GID. Zero asks for a new group.
+func (id *ID) JoinGID(group verbs.GID) (Event, error) {
+	route := id.route
+	switch err := id.mayJoin(); {
+	case err != nil:
+		return Event{}, err
+	case !route.OnInfiniBand():
+		return Event{}, verbs.Errorf(syscall.EAFNOSUPPORT, "only on InfiniBand can a group be given by its GID: use an IP address")
+	case group == verbs.GID{}:
+		group = id.m.host.Switch.NewGroup()
+	case !netip.AddrFrom16(group).IsMulticast():
+		return Event{}, verbs.Errorf(syscall.EINVAL, "%v is not a multicast GID", group)
+	}
+	route.DGID, route.DLID = group, infiniband.GroupLID(group)
 	return route.joined(), nil
 }

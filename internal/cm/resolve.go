@@ -70,19 +70,13 @@ func (id *ID) ResolveRoute() error {
 // Join returns the MulticastJoin event that tells how to send to a group. To
 // receive, the caller attaches its queue pair to the event's GID.
 func (id *ID) Join(group netip.Addr) (Event, error) {
-	if err := id.expect("join a multicast group", StateBound, StateAddrResolved); err != nil {
+	switch err := id.mayJoin(); {
+	case err != nil:
 		return Event{}, err
-	}
-	if err := id.placed(); err != nil {
-		return Event{}, err
-	}
-	switch {
-	case id.qpType != verbs.UD:
-		return Event{}, verbs.Errorf(syscall.EINVAL, "only a UD id can join a multicast group")
 	case isIWARP(id.route.Device):
 		return Event{}, verbs.Errorf(syscall.ENOSYS, "iWARP has no multicast")
 	case id.route.OnInfiniBand():
-		return id.joinSubnetGroup(group)
+		return id.JoinGID(id.route.groupOf(group))
 	case group.Is6() && !group.IsUnspecified():
 		return Event{}, verbs.Errorf(errNotSupp, "Linux's rdma_cm joins no IPv6 group on RoCEv2: use IPv4, or ibv_attach_mcast alone")
 	case !plain(group).IsMulticast() || plain(group).Is4() != id.route.SGID.Addr().Is4():
@@ -91,6 +85,17 @@ func (id *ID) Join(group netip.Addr) (Event, error) {
 	route := id.route
 	route.DGID, route.HopLimit = verbs.GIDOf(group), hopLimit
 	return route.joined(), nil
+}
+
+func (id *ID) mayJoin() error {
+	err := id.expect("join a multicast group", StateBound, StateAddrResolved)
+	if err == nil {
+		err = id.placed()
+	}
+	if err == nil && id.qpType != verbs.UD {
+		err = verbs.Errorf(syscall.EINVAL, "only a UD id can join a multicast group")
+	}
+	return err
 }
 
 func (r *Route) joined() Event {

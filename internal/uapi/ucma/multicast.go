@@ -1,10 +1,12 @@
 package ucma
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/cm"
 	"gsiw/verbs"
 )
 
@@ -36,14 +38,17 @@ func (c *call) join(cmd joinCmd) error {
 
 func (c *call) joinGroup(h handle, sockaddr []byte, uid, response uint64) error {
 	addr, err := parseAddr(sockaddr)
-	if err != nil {
+	join := func(u *userID) (cm.Event, error) { return u.Join(addr.Addr()) }
+	if family(sockaddr) == unix.AF_IB && len(sockaddr) >= binary.Size(nativeIB{}) {
+		join = func(u *userID) (cm.Event, error) { return u.JoinGID(decode[nativeIB](sockaddr).GID) }
+	} else if err != nil {
 		return err
 	}
 	if c.groups.len() >= maxMemberships {
 		return verbs.Errorf(unix.ENOMEM, "there are already %d multicast joins", maxMemberships)
 	}
 	return c.on(h, func(u *userID) error {
-		joined, err := u.Join(addr.Addr())
+		joined, err := join(u)
 		if err != nil {
 			return err
 		}

@@ -71,7 +71,7 @@ func parseAddr(sockaddr []byte) (netip.AddrPort, error) {
 		}
 		return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(sa.Port[:])), nil
 	case unix.AF_IB:
-		return netip.AddrPort{}, verbs.Errorf(unix.EAFNOSUPPORT, "RoCE and iWARP need an IP address, not AF_IB")
+		return netip.AddrPort{}, verbs.Errorf(unix.EAFNOSUPPORT, "an id needs its device's IP address, not AF_IB")
 	}
 	return netip.AddrPort{}, verbs.Errorf(unix.EINVAL, "address family %d is neither IPv4 nor IPv6", family(sockaddr))
 }
