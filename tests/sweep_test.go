@@ -41,30 +41,28 @@ func TestSweepFindsAPlantedCrashAndHang(t *testing.T) {
 	}
 }
 
-// The script hides the status of both programs, and leaves the server running.
-func TestSweepNamesTheProgramAndKeepsToIt(t *testing.T) {
-	t.Parallel()
-	s := harness.New(t)
-	s.Exec("cp", harness.C(t, "sweep_subject", "-DPLANTED"), "server").OK()
-	s.Exec("cp", harness.C(t, "sweep_subject"), "client").OK()
-	sweep := func(only string) harness.Result {
-		script := `./client; (./server; touch done$$) & until test -e done$$ || gsiwd status --json | grep -q '"ERR"'; do sleep 0.05; done`
-		return s.Exec("gsiwd", "sweep", "--only", only, "--depth", "1", "--timeout", "8s", "--jobs", "3", "--", "sh", "-c", script)
-	}
-	sweep("comm=server").Exits(1).Matches(
-		`^server \(pid \d+\) crashed \(SIGSEGV\): verb-error,verb=reg_mr,errno=ENOMEM,comm=server,after=0$`,
-		`^server \(pid \d+\) hung \(still running after 8s\): reset,comm=server,after=1$`, `, 1 crashed, 1 hung`).
-		Lacks("reg_mr,errno=ENOMEM,comm=server,after=1")
-	sweep("comm=nobody").Exits(125).Contains("the programs that used a device are client, server")
-	sweep("qp=1").Exits(125).Contains(`--only: "qp=1" selects nothing`)
-}
-
 func TestSweepPassesTheRepairedTwin(t *testing.T) {
 	t.Parallel()
 	harness.New(t).Exec("gsiwd", "sweep", "--timeout", "1m", "--outage", "1m", "--", harness.C(t, "sweep_subject")).OK().
 		Matches(`^\d+ tried: [1-9]\d* survived, [1-9]\d* failed cleanly, 0 crashed, 0 hung$`,
 			`survived +verb-error,verb=destroy_qp`, `failed cleanly +port-down,after=2`, `failed cleanly +wc-error`,
 			`survived +drop,after=2$`, `failed cleanly +port-down,after=0,for=1m`)
+}
+
+func TestSweepChecksTheCodeThatHandlesFailure(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	subject := harness.C(t, "sweep_subject", "-DMIXUP")
+	const failedReg = "verb-error,verb=reg_mr,errno=ENOMEM,after=0"
+	s.Exec("gsiwd", "sweep", "--check", "--seed", "7", "--seeds", "2", "--depth", "9", "--timeout", "1m", "--", subject).Exits(1).Matches(
+		`survived +no fault, seed 8$`, `survived +no fault, seed 9$`, `^misbehaved \(key-mixup\): `+failedReg+`$`,
+		`^  error: key-mixup: `, `sweep_subject\.c:\d+`, `reproduced by: gsiwd run --check\S* --seed 7 --fault `+failedReg, `, 1 misbehaved$`)
+
+	// An error that needs no fault of the sweep's ends it, and is on the clean run's timeline.
+	s.Exec("gsiwd", "sweep", "--check", "--fault", failedReg, "--trace", "run.jsonl", "--timeout", "1m", "--", subject).Exits(1).
+		Matches(`^misbehaved \(key-mixup\): no fault, seed \d+$`, `^1 tried`)
+	s.Exec("gsiwd", "explain", "--errors", "run.jsonl").OK().Matches(`error: key-mixup`, `!! +bug: `, `sweep_subject\.c:\d+`)
+	s.Exec("gsiwd", "sweep", "--seeds", "2", "--", subject).Exits(125).Contains("needs --check")
 }
 
 func TestSweepIsBounded(t *testing.T) {

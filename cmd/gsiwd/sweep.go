@@ -21,6 +21,8 @@ import (
 // cleanRunFlags are the flags of run that a sweep gives to its clean run alone.
 var cleanRunFlags = []string{"pcap", "trace", "sarif", "strict"}
 
+const maxSeeds = 100_000
+
 type sweepFlags struct {
 	runFlags
 	ofRun  []string // the names of the flags that are run's
@@ -40,7 +42,8 @@ func newSweepCommand() *cobra.Command {
 			"with each of those calls failing, and with a reset, a lost port, flaps, lost packets and\n" +
 			"a completion error at several depths; with --nodes, also a partition, a kill and a freeze\n" +
 			"of each node. It exits with 1 if a program ever crashed or hung, names it, and prints\n" +
-			"the gsiwd run line that makes it happen again.",
+			"the gsiwd run line that makes it happen again. With --check, an error is a failure too,\n" +
+			"and several seeds are tried with no fault.",
 		Example: "  gsiwd sweep -- ./app\n  gsiwd sweep --only comm=server -- ./test.sh\n  gsiwd sweep --device siw --depth 0,1000 --junit sweep.xml -- ./app",
 		Args:    needCommand,
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.sweep(cmd, args) },
@@ -50,6 +53,7 @@ func newSweepCommand() *cobra.Command {
 	flags.VisitAll(func(flag *pflag.Flag) { f.ofRun = append(f.ofRun, flag.Name) })
 	flags.StringArrayVar(&f.only, "only", nil, "keep the faults to what `SELECTORS` pick: comm=NAME, node=NAME or dev=NAME")
 	flags.DurationVar(&f.opts.Outage, "outage", 3*time.Second, "how long a long flap, a partition and a freeze last")
+	flags.IntVar(&f.opts.Seeds, "seeds", 5, "with --check, also try `N` more seeds with no fault")
 	flags.IntVar(&f.opts.MaxRuns, "max-runs", 200, "try at most `N` faults")
 	flags.IntVarP(&f.opts.Jobs, "jobs", "j", 1, "make `N` runs at once, if COMMAND shares no ports or files with itself")
 	flags.DurationVar(&f.opts.Timeout, "timeout", 0, "call a run hung after this long (default: ten times the clean run, plus 10s)")
@@ -104,6 +108,10 @@ func (f *sweepFlags) prepare(flags *pflag.FlagSet, command []string) error {
 		return errors.New("each run of a sweep has its own private devices, so leave out listen=")
 	case f.file.Trace != "":
 		return fmt.Errorf("each run of a sweep would overwrite the trace that %s names; --trace records the clean run", f.configPath)
+	case flags.Changed("seeds") && !f.checks.check:
+		return errors.New("--seeds needs --check, without which a seed changes nothing")
+	case f.opts.Seeds < 0 || f.opts.Seeds > maxSeeds:
+		return fmt.Errorf("--seeds must be from 0 to %d", maxSeeds)
 	case f.opts.MaxRuns < 1 || f.opts.Jobs < 1 || f.opts.Timeout < 0 || f.opts.Outage <= 0:
 		return errors.New("--max-runs, --jobs, --outage and --timeout must be above zero")
 	}
@@ -117,6 +125,9 @@ func (f *sweepFlags) prepare(flags *pflag.FlagSet, command []string) error {
 		}
 	})
 	o.Seed, o.Seeded = opts.Seed, flags.Changed("seed") || f.needsSeed(texts(f.file.Faults)...)
+	if o.Check = f.checks.check; !o.Check {
+		o.Seeds = 0
+	}
 	if len(f.only) > 0 {
 		only, err := sweep.ParseOnly(strings.Join(f.only, ","))
 		if err != nil {

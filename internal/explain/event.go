@@ -36,8 +36,9 @@ type Event struct {
 
 	// Only a trace knows these.
 	Request, Cause trace.ID
-	State          string // that a QP has moved to
-	parts          []part // of a WQE or CQE
+	State          string   // that a QP has moved to
+	Details        []string // of a finding: its places in the program, and the advice
+	parts          []part   // of a WQE or CQE
 	record         *trace.Record
 }
 
@@ -94,6 +95,7 @@ const (
 	Fault          Trouble = "fault"
 	Loss           Trouble = "lost"
 	Timeout        Trouble = "time-out"
+	Bug            Trouble = "bug" // an error that --check has found
 	Warning        Trouble = "warning"
 	Incomplete     Trouble = "incomplete" // the fault of the file, not of the traffic
 )

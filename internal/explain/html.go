@@ -45,6 +45,7 @@ type pageEvent struct {
 	Request trace.ID   `json:"r,omitempty"`
 	Cause   trace.ID   `json:"c,omitempty"`
 	State   string     `json:"s,omitempty"`
+	Details []string   `json:"d,omitempty"`
 	Bytes   []byte     `json:"b,omitempty"`
 	Parts   [][2]int   `json:"p,omitempty"` // the place in pageTables.Layouts, and the offset
 }
@@ -86,7 +87,7 @@ func (t *pageTables) party(p Party) int {
 func (t *pageTables) event(e *Event, counts *tally) pageEvent {
 	out := pageEvent{
 		Record: e.Record, Kind: e.Kind, Way: e.way(), From: t.party(e.From), To: t.party(e.To),
-		Text: e.Text, Trouble: e.Trouble, Note: e.Note, Request: e.Request, Cause: e.Cause, State: e.State,
+		Text: e.Text, Trouble: e.Trouble, Note: e.Note, Request: e.Request, Cause: e.Cause, State: e.State, Details: e.Details,
 	}
 	if e.Text != "" {
 		out.Micros = e.Time.Sub(counts.start).Microseconds()

@@ -72,7 +72,8 @@ var (
 		header("ImmDt", "immediate:32"),
 		header("IETH", "r_key:32"),
 	}
-	madLayout = header("MAD", "base_version:8 class:8 class_version:8 method:8 status:16 :16 tid:64 attribute:16 :16 modifier:32")
+	fethLayout = header("FETH", ":26 selectivity:2 placement:4")
+	madLayout  = header("MAD", "base_version:8 class:8 class_version:8 method:8 status:16 :16 tid:64 attribute:16 :16 modifier:32")
 
 	// RFC 5044, 5041, 5040 and 7306.
 	mpaLayout      = header("MPA frame", "key:128 markers:1 crc:1 reject:1 enhanced:1 :4 revision:8 private_length:16")
@@ -103,6 +104,9 @@ func (e *Event) headers() (list []*trace.Layout) {
 			if list = append(list, pethLayout); op.Op() == rocev2.Connect {
 				list = append(list, offerLayout)
 			}
+		}
+		if h.Opcode() == rocev2.RC.Opcode(rocev2.Flush) {
+			list = append(list, fethLayout)
 		}
 		for i, l := range extensions {
 			if h.Opcode().Parts()&(rocev2.HasDETH<<i) != 0 {

@@ -104,6 +104,12 @@ func TestFullPage(t *testing.T) {
 		b.expect(`document.querySelectorAll(".row").length`, "2")
 	})
 
+	t.Run("findings", func(t *testing.T) {
+		b.show(t, []byte(findings))
+		b.expectDetail("bug: it changed", "posted at <h6>, a.c:2", "A NIC may")
+		b.expect(`document.querySelector(".trouble .chip").innerText`, "error: buffer-changed")
+	})
+
 	t.Run("no events", func(t *testing.T) {
 		b.show(t, []byte(`{"gsiwd_trace":1}`))
 		b.press("ArrowDown", "n", "ArrowRight")

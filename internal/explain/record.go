@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"gsiw/internal/check"
 	"gsiw/internal/mad"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
@@ -33,6 +34,7 @@ var tellers = map[trace.Kind]func(*trace.Record, *Event){
 	trace.KindEvent:    tellEvent,
 	trace.KindCMEvent:  tellCMEvent,
 	trace.KindNote:     tellNote,
+	trace.KindFinding:  tellFinding,
 }
 
 func bytesOf(r *trace.Record) string {
@@ -158,6 +160,19 @@ func tellCMEvent(r *trace.Record, e *Event) {
 func tellNote(r *trace.Record, e *Event) {
 	e.Text = r.Op
 	e.mark(Warning, "%s", r.Reason)
+}
+
+func tellFinding(r *trace.Record, e *Event) {
+	var b sentence
+	b.add(true, "%s: %s", r.Status, r.Op)
+	b.add(r.Command != "", ", in %s", r.Command)
+	if e.Text, e.Details = b.String(), slices.Clone(r.Sites); r.Status == string(check.Warning) {
+		e.mark(Warning, "%s", r.Reason)
+	}
+	e.mark(Bug, "%s", r.Reason)
+	if rule, err := check.Lookup(r.Op); err == nil { // a later gsiwd has more
+		e.Details = append(e.Details, rule.Advice)
+	}
 }
 
 // onWire adds to a teller what all transmissions have: two ends and a fate.

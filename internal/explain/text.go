@@ -127,6 +127,9 @@ func (e *Event) lines(start time.Time) (lines []string) {
 	if e.Trouble != "" {
 		lines = append(lines, fmt.Sprintf("%17s  %s: %s", "!!", e.Trouble, e.Note))
 	}
+	for _, detail := range e.Details {
+		lines = append(lines, fmt.Sprintf("%21s%s", "", detail))
+	}
 	return lines
 }
 

@@ -66,6 +66,17 @@ func TestVersion1Story(t *testing.T) {
 		"Trouble: RNR NAK 1, error 2, fault 5, lost 2, refused 1, reset 1, retransmission 3, time-out 1, warning 1.")
 }
 
+const findings = `{"gsiwd_trace":1}
+{"kind":"finding","op":"buffer-changed","status":"error","dev":"rxe0","pid":7,"qpn":17,"command":"server","reason":"it changed","sites":["posted at <h6>, a.c:2"]}
+{"kind":"finding","op":"of-a-later-release","status":"warning","dev":"rxe0","pid":7,"reason":"perhaps"}
+`
+
+func TestFindingsAreTrouble(t *testing.T) {
+	expectText(t, text(t, []byte(findings), Filter{Trouble: true}),
+		"rxe0 QP 17 error: buffer-changed, in server !! bug: it changed posted at <h6>, a.c:2 A NIC may",
+		"warning: of-a-later-release !! warning: perhaps 2 events. Trouble: bug 1, warning 1.")
+}
+
 func TestLifeOfARequestFieldByField(t *testing.T) {
 	var out strings.Builder
 	story, err := Read(bytes.NewReader(version1))

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gsiw/control"
+	"gsiw/internal/check"
 	"gsiw/verbs"
 )
 
@@ -33,7 +35,8 @@ var runtimeCrashes = []struct {
 	{regexp.MustCompile(`(?m)^SUMMARY: AddressSanitizer: [a-zA-Z]\S*`), 1},
 }
 
-// classify puts a crash first, since its peers often hang. rule may be empty.
+// classify puts a crash first, since its peers often hang. Without a rule, a
+// command has no reason to fail.
 func (s *sweeper) classify(r *run, rule string) verdict {
 	if v, crashed := crashOf(r); crashed {
 		return v
@@ -45,6 +48,10 @@ func (s *sweeper) classify(r *run, rule string) verdict {
 		return verdict{Hung, fmt.Sprintf("still running after %v", r.limit), r.running}
 	case len(stopped) > 0:
 		return verdict{Hung, fmt.Sprintf("ended by the command's own time limit, after %v", stopped[0].Took.Round(time.Second)), stopped}
+	case len(r.errors()) > 0:
+		return verdict{outcome: Misbehaved, detail: codesOf(r.errors())}
+	case rule == "" && r.status != 0:
+		return verdict{outcome: Misbehaved, detail: detail}
 	case rule != "" && r.report != nil && r.firing(rule) == nil:
 		return verdict{outcome: NotReached, detail: detail}
 	case r.status != 0:
@@ -97,6 +104,24 @@ func (s *sweeper) mustEnd(p life, r *run, rule string) bool {
 			return q.PID == p.PID && q.State != verbs.StateReset.String() && q.State != verbs.StateInit.String()
 		})
 	})
+}
+
+// errors returns the findings that fail a run.
+func (r *run) errors() []control.Finding {
+	if r.report == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(r.report.Findings), func(f control.Finding) bool { return f.Severity != string(check.Error) })
+}
+
+func codesOf(findings []control.Finding) string {
+	var codes []string
+	for _, f := range findings {
+		if !slices.Contains(codes, f.Code) {
+			codes = append(codes, f.Code)
+		}
+	}
+	return strings.Join(codes, ", ")
 }
 
 // firing returns the report on a rule, if that has fired.

@@ -5,10 +5,12 @@ import (
 	"encoding/xml"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
 	"gsiw/control"
+	"gsiw/internal/daemon"
 )
 
 // How much of a run's output the text report quotes, and how many of its programs it names.
@@ -22,9 +24,11 @@ type Report struct {
 	LeftOut uint64   `json:"left_out"` // fault points that were not tried
 
 	Clean *control.Status `json:"-"` // at the end of the clean run
+
+	checked bool
 }
 
-// Findings returns the crashes and hangs.
+// Findings returns the crashes, the hangs and what --check has brought out.
 func (r *Report) Findings() []Result {
 	return slices.DeleteFunc(slices.Clone(r.Results), func(r Result) bool { return !r.Outcome.bad() })
 }
@@ -50,6 +54,17 @@ func (r Result) headline() string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s (%s)", strings.Join(names, ", "), r.Outcome, r.Detail))
 }
 
+// ownLines are gsiwd's part of a run's output. A finding has indented lines too.
+var ownLines = regexp.MustCompile(`(?m)^gsiwd: (?:(?:error|warning): .*(?:\n    .*)*|.*)$`)
+
+// errorText returns the errors of --check as a run prints them, but indented.
+func (r Result) errorText() (text string) {
+	for _, f := range r.Errors {
+		text += "  " + strings.ReplaceAll(daemon.FindingOf(f).String(), "\n", "\n  ") + "\n"
+	}
+	return text
+}
+
 func (r Result) howToRepeat() string {
 	if r.Reproduced {
 		return "reproduced by: " + r.Command
@@ -62,8 +77,8 @@ func (r *Report) WriteText(w io.Writer) error {
 	var b strings.Builder
 	for _, f := range r.Findings() {
 		fmt.Fprintf(&b, "%s: %s\n", f.headline(), f.Fault)
-		lines := strings.FieldsFunc(f.Output, func(r rune) bool { return r == '\n' })
-		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "gsiwd: ") })
+		b.WriteString(f.errorText())
+		lines := strings.FieldsFunc(ownLines.ReplaceAllString(f.Output, ""), func(r rune) bool { return r == '\n' })
 		for _, line := range lines[max(0, len(lines)-shownLines):] {
 			fmt.Fprintf(&b, "  | %s\n", line)
 		}
@@ -71,7 +86,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 	var totals []string
 	for _, o := range outcomes {
-		if n := r.count(o); n != 0 || o != NotReached {
+		if n := r.count(o); n != 0 || o != NotReached && (o != Misbehaved || r.checked) {
 			totals = append(totals, fmt.Sprint(n, " ", o))
 		}
 	}
@@ -125,7 +140,7 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 		c := junitCase{Name: result.Fault, Class: "gsiwd.sweep", Seconds: result.Seconds, Output: result.Output}
 		message := result.headline()
 		if result.Outcome.bad() {
-			c.Failure = &junitNote{message, result.howToRepeat()}
+			c.Failure = &junitNote{message, result.errorText() + result.howToRepeat()}
 		} else if result.Outcome == NotReached {
 			c.Skipped = &junitNote{Message: message}
 		}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"gsiw/control"
 	"gsiw/internal/fault"
 )
 
@@ -37,6 +38,8 @@ type Options struct {
 	Command    []string
 	Seed       uint64
 	Seeded     bool // every run depends on Seed, and not just those with a random fault
+	Check      bool // the runs have --check
+	Seeds      int  // how many more seeds it gets, with no fault
 
 	Only     *fault.Rule   // if not nil, its selectors go to every fault
 	Outage   time.Duration // the length of a long fault
@@ -56,16 +59,17 @@ const (
 	Failed     Outcome = "failed cleanly"
 	Crashed    Outcome = "crashed"
 	Hung       Outcome = "hung"
+	Misbehaved Outcome = "misbehaved"  // --check found an error, or its choices alone made the command fail
 	NotReached Outcome = "not reached" // the command took another path, and the rule never fired
 )
 
-var outcomes = []Outcome{Survived, Failed, Crashed, Hung, NotReached}
+var outcomes = []Outcome{Survived, Failed, Crashed, Hung, Misbehaved, NotReached}
 
-func (o Outcome) bad() bool { return o == Crashed || o == Hung }
+func (o Outcome) bad() bool { return o == Crashed || o == Hung || o == Misbehaved }
 
 // Result is what one fault did.
 type Result struct {
-	Fault      string  `json:"fault"`
+	Fault      string  `json:"fault"` // the rule, or "no fault, seed N"
 	Outcome    Outcome `json:"outcome"`
 	Detail     string  `json:"detail"`
 	Seconds    float64 `json:"seconds"`
@@ -73,7 +77,8 @@ type Result struct {
 	Reproduced bool    `json:"reproduced"`       // a crash or a hang happened again with that line
 	Output     string  `json:"output,omitempty"` // the end of it, after a crash or a hang
 
-	Programs []Program `json:"programs,omitempty"` // that crashed or hung
+	Programs []Program         `json:"programs,omitempty"` // that crashed or hung
+	Errors   []control.Finding `json:"errors,omitempty"`   // of --check
 }
 
 type sweeper struct {
@@ -100,33 +105,39 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if len(rules) == 0 {
 		return nil, errors.New("the command used no RDMA device, so there is nothing to sweep")
 	}
-	s.say("the clean run took %v; trying %d faults, each for at most %v", clean.took.Round(time.Millisecond), len(rules), s.Timeout)
+	trials := s.trials(rules)
+	report := &Report{Version: 1, Command: shellLine(s.Command), Clean: clean.report, checked: s.Check}
+	if len(clean.errors()) > 0 {
+		s.say("--check finds an error with no fault added, which every other run would repeat")
+		result, err := s.judge(ctx, trial{seed: s.Seed}, clean)
+		report.Results = []Result{result}
+		return report, err
+	}
+	s.say("the clean run took %v; making %d more, each for at most %v", clean.took.Round(time.Millisecond), len(trials), s.Timeout)
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	results := make([]Result, len(rules))
+	results := make([]Result, len(trials))
 	slots := make(chan struct{}, s.Jobs)
 	var running sync.WaitGroup
-	for i, rule := range rules {
+	for i, t := range trials {
 		if slots <- struct{}{}; ctx.Err() != nil {
 			break
 		}
 		running.Go(func() {
 			defer func() { <-slots }()
-			if result, err := s.try(ctx, rule); err != nil {
+			if result, err := s.try(ctx, t); err != nil {
 				cancel(err)
 			} else {
 				results[i] = result
-				s.progress(result, len(rules))
+				s.progress(result, len(trials))
 			}
 		})
 	}
 	running.Wait()
-	results = slices.DeleteFunc(results, func(r Result) bool { return r.Outcome == "" })
-	return &Report{
-		Version: 1, Command: shellLine(s.Command), Results: results, Clean: clean.report,
-		LeftOut: leftOut + uint64(len(rules)-len(results)),
-	}, context.Cause(ctx)
+	report.Results = slices.DeleteFunc(results, func(r Result) bool { return r.Outcome == "" })
+	report.LeftOut = leftOut + uint64(len(trials)-len(report.Results))
+	return report, context.Cause(ctx)
 }
 
 // learn makes the clean run, whose report says what the command uses.
@@ -135,68 +146,29 @@ func (s *sweeper) learn(ctx context.Context) (u usage, err error) {
 	if s.clean, err = s.runClean(ctx, s.CleanFlags); err != nil {
 		return u, err
 	}
-	if u = usageOf(s.clean.report); s.Only == nil || len(u.calls) == 0 {
+	if u = usageOf(s.clean.report); s.Only == nil || len(u.calls) == 0 || len(s.clean.errors()) > 0 {
 		return u, nil
 	}
 	return s.narrow(ctx, u)
 }
 
 func (s *sweeper) runClean(ctx context.Context, flags []string) (*run, error) {
-	r, err := s.execute(ctx, job{flags: slices.Concat(s.flags(false), flags), limit: s.Timeout})
+	usual := s.flags(trial{seed: s.Seed})
+	r, err := s.execute(ctx, job{flags: slices.Concat(usual, flags), limit: s.Timeout})
 	if err != nil {
 		return nil, err
 	}
 	switch crash, crashed := crashOf(r); {
+	case len(r.errors()) > 0:
+		return r, nil
 	case crashed && len(crash.culprits) > 0:
 		return nil, fmt.Errorf("with no fault added, %v crashed (%s)\n%s", crash.culprits[0].Program, crash.detail, r.output)
 	case r.timedOut:
 		return nil, fmt.Errorf("with no fault added, the command still runs after %v; raise --timeout\n%s", s.Timeout, r.output)
 	case r.status != 0 || r.report == nil:
-		return nil, fmt.Errorf("the command must succeed with no fault added, but ended with status %d\n%s", r.status, r.output)
+		return nil, fmt.Errorf("the command must succeed with no fault added, but ended with status %d in: %s\n%s", r.status, s.line(usual), r.output)
 	}
 	return r, nil
-}
-
-// flags returns those of each run, with the seed if the run needs one.
-func (s *sweeper) flags(random bool) []string {
-	if !random && !s.Seeded {
-		return s.Flags
-	}
-	return slices.Concat(s.Flags, []string{"--seed", fmt.Sprint(s.Seed)})
-}
-
-func (s *sweeper) try(ctx context.Context, rule fault.Rule) (Result, error) {
-	text := rule.String()
-	j := job{
-		flags:  slices.Concat(s.flags(rule.Prob != 0), []string{"--fault", text}),
-		limit:  s.Timeout + rule.For.Truncate(time.Second),
-		awaits: func(p life, r *run) bool { return s.mustEnd(p, r, text) },
-	}
-	r, err := s.execute(ctx, j)
-	if err != nil {
-		return Result{}, err
-	}
-	v := s.classify(r, text)
-	result := Result{
-		Fault: text, Outcome: v.outcome, Detail: v.detail, Programs: programs(v.culprits),
-		Seconds: r.took.Round(time.Millisecond).Seconds(),
-		Command: shellLine(slices.Concat([]string{"gsiwd", "run"}, j.flags, []string{"--"}, s.Command)),
-	}
-	if r.report == nil && r.status == failedToRun {
-		return Result{}, fmt.Errorf("gsiwd itself failed in: %s\n%s", result.Command, r.output)
-	}
-	if !result.Outcome.bad() {
-		return result, nil
-	}
-	result.Output = r.output
-	for i := 0; i < confirmations && !result.Reproduced; i++ {
-		again, err := s.execute(ctx, j)
-		if err != nil {
-			return Result{}, err
-		}
-		result.Reproduced = s.classify(again, text).outcome == result.Outcome
-	}
-	return result, nil
 }
 
 func (s *sweeper) progress(r Result, total int) {

@@ -67,6 +67,8 @@ func TestClassify(t *testing.T) {
 		{run{report: fired, status: 1, output: "SUMMARY: AddressSanitizer: 8 byte(s) leaked"}, Failed},
 		{run{status: 137, timedOut: true}, Hung},
 		{run{report: idle}, NotReached},
+		{run{report: &control.Status{Findings: []control.Finding{{Severity: "error"}}}, status: 1}, Misbehaved},
+		{run{report: &control.Status{Findings: []control.Finding{{Severity: "warning"}}, Rules: fired.Rules}}, Survived},
 		{run{report: fired, ended: []life{{}, {Signal: syscall.SIGBUS}}}, Crashed},
 		{run{timedOut: true, ended: []life{{Signal: syscall.SIGSEGV}}}, Crashed},
 		{run{report: fired, ended: []life{{Code: 101}}, output: "thread 'main' panicked at x"}, Crashed},
@@ -79,6 +81,12 @@ func TestClassify(t *testing.T) {
 		if got := (&sweeper{clean: new(run)}).classify(&c.run, "reset").outcome; got != c.want {
 			t.Errorf("%+v counts as %s, want %s", c.run, got, c.want)
 		}
+	}
+}
+
+func TestFailingWithNoFaultIsNotClean(t *testing.T) {
+	if got := (&sweeper{clean: new(run)}).classify(&run{report: new(control.Status), status: 1}, ""); !got.outcome.bad() {
+		t.Errorf("it counts as %s", got.outcome)
 	}
 }
 

@@ -1,6 +1,7 @@
 /*
  * Makes a few RDMA writes through a QP that is connected to itself. With
- * -DPLANTED it has two bugs that only a failing device brings out.
+ * -DPLANTED it has two bugs that only a failing device brings out, and with
+ * -DMIXUP one that also takes --check.
  */
 #include <infiniband/verbs.h>
 #include <stdio.h>
@@ -63,6 +64,11 @@ int main(void)
 	struct ibv_cq *cq = ibv_create_cq(device, WRITES, NULL, NULL, 0);
 	check(cq != NULL, "create_cq");
 	struct ibv_mr *mr = ibv_reg_mr(pd, buffer, sizeof buffer, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	int second_try = 0;
+#ifdef MIXUP
+	if ((second_try = !mr))
+		mr = ibv_reg_mr(pd, buffer, sizeof buffer, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+#endif
 #ifndef PLANTED /* the crash */
 	check(mr != NULL, "reg_mr");
 #endif
@@ -76,7 +82,7 @@ int main(void)
 		struct ibv_send_wr *bad, wr = {
 			.opcode = IBV_WR_RDMA_WRITE, .num_sge = 1,
 			.sg_list = &(struct ibv_sge){ (uintptr_t)buffer, 64, mr->lkey },
-			.wr.rdma = { (uintptr_t)buffer + 64, mr->rkey },
+			.wr.rdma = { (uintptr_t)buffer + 64, second_try ? mr->lkey : mr->rkey },
 		};
 
 		check(!ibv_post_send(qp, &wr, &bad), "post_send");

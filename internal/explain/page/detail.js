@@ -96,6 +96,7 @@ function showDetail(panel, e, select) {
     element("p", "", facts.filter(Boolean).join(" · ")),
     element("h2", "", e.x),
     ...e.e ? [element("p", "note", element("b", "", `${e.e}: `), e.y ?? "")] : [],
+    ...(e.d ?? []).map(detail => element("p", "detail", detail)),
     ...structures(e),
     ...steps(e, select));
 }
