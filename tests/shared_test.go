@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"gsiw/control"
 	"gsiw/tests/internal/harness"
 )
 
@@ -34,6 +35,22 @@ func TestSharedDaemon(t *testing.T) {
 	}
 	if _, err := os.Stat(strings.TrimSpace(socket)); err == nil {
 		t.Error("the daemon has outlived the last run")
+	}
+}
+
+func TestKilledSharedDaemonLeavesNothing(t *testing.T) {
+	t.Parallel()
+	s := clusterSandbox(t)
+	run := s.Start("gsiwd", "run", "--shared", "sh", "-c", prelude+"echo $GSIWD_SOCKET; await test -e go").AwaitOutput("\n")
+	var status control.Status
+	s.Exec("gsiwd", "status", "--json").OK().JSON(&status)
+	if err := syscall.Kill(status.Daemon.PID, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	s.Await("the daemon's end", func() bool { return s.Exec("gsiwd", "status").Status != 0 })
+	s.WriteFile("go", "")
+	if _, err := os.Stat(strings.TrimSpace(run.Wait().Stdout)); err == nil {
+		t.Error("the daemon's files are still there")
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -34,6 +35,7 @@ func (f *runFlags) runShared(flags *pflag.FlagSet, args []string) error {
 	}
 	code := intercept.Supervise(func() int {
 		defer member.Leave(false)
+		intercept.RemoveAtDeath(filepath.Dir(member.Socket))
 		// The rules and the account of them are the daemon's.
 		visitor := runFlags{attach: member.Socket}
 		return finish(visitor.superviseAttached(f.command(args, opts)))

@@ -62,7 +62,7 @@ func (f *frontLink) run(supervisor func() int) int {
 	return f.status.Code
 }
 
-// RemoveAtDeath names a directory that is to go even if this process is killed.
+// RemoveAtDeath names a daemon's directory, which is to go even if that and this process are killed.
 func RemoveAtDeath(dir string) {
 	if front != nil {
 		_, _ = unix.Pwrite(front.will, []byte(dir), 0)

@@ -126,7 +126,8 @@ func witness(socket int, signals <-chan os.Signal) {
 
 // ClearUp is for a subreaper whose supervisor has gone. It kills the programs,
 // which can open no file any more and would poll for a completion for ever.
-// It then removes the directory that the supervisor named in the file will.
+// It then removes the directory that the supervisor named in the file will, unless
+// a daemon still has that locked.
 func ClearUp(will int) {
 	for {
 		pid, err := unix.Wait4(-1, nil, unix.WNOHANG|unix.WALL, nil)
@@ -137,7 +138,12 @@ func ClearUp(will int) {
 		}
 	}
 	dir, _ := io.ReadAll(io.NewSectionReader(os.NewFile(uintptr(will), "will"), 0, unix.PathMax))
-	_ = os.RemoveAll(string(dir))
+	if lock, err := os.Open(string(dir)); err == nil {
+		if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			_ = os.RemoveAll(string(dir))
+		}
+		_ = lock.Close()
+	}
 }
 
 // KillChildren kills this process's children. If it is a subreaper their
