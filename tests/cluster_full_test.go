@@ -29,7 +29,7 @@ func checkEachSent(t *testing.T, report string, devices int, least uint64) {
 	}
 }
 
-// The launchers get a host list and no more, but for the flag that undoes Debian's ban on UCX.
+// The launchers get a host list and no more, but for the flags that undo Debian's ban on UCX and libfabric.
 func TestFullClusterMPI(t *testing.T) {
 	const hosts = "node0,node1,node2,node3"
 	const least = 6 * mpiBlock // three blocks in the alltoall, and as many in the allgather
@@ -38,6 +38,7 @@ func TestFullClusterMPI(t *testing.T) {
 		mpich := harness.Compile(t, "cc", "mpi.c", "-I"+prefix+"/include", prefix+"/lib/libmpi.so", "-Wl,-rpath,"+prefix+"/lib")
 		for _, job := range [][]string{
 			{"mpirun", "-H", hosts, "--mca", "pml", "ucx", harness.Compile(t, "mpicc", "mpi.c")},
+			{"mpirun", "-H", hosts, "--mca", "pml", "cm", "--mca", "mtl", "ofi", harness.Compile(t, "mpicc", "mpi.c")},
 			{prefix + "/bin/mpirun", "-hosts", hosts, mpich},
 		} {
 			s.Exec(mode.command("--nodes 4 --device mlx5 --report report", job...)...).OK().Contains("checked 4 ranks")

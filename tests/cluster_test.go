@@ -52,6 +52,7 @@ func TestNodesAreSeparateMachines(t *testing.T) {
 			echo $GSIWD_NODE $(hostname) $(cat /proc/sys/kernel/hostname) $GSIWD_NODES $(cat $GSIWD_HOSTFILE) $(id -u) \
 				$(cd /sys/class/infiniband; echo *) $(grep CapEff /proc/self/status) \
 				$(getent hosts $GSIWD_NODE) $(cat /sys/class/infiniband/rxe0/ports/1/gids/1)
+			test $(hostname -I | cut -d" " -f1) = $(hostname -i)
 			cat /proc/sys/kernel/random/boot_id >boot.$GSIWD_NODE`)...).OK()
 		network, uid := 198, strings.TrimSpace(s.Exec("id", "-u").Stdout)
 		if mode != nil {

@@ -76,6 +76,9 @@ func (c *Cluster) writeFiles(root string) error {
 // identify writes the files by which programs tell one machine, and one boot, from another.
 func (c *Cluster) identify(m *machine) (intercept.Identity, error) {
 	id := intercept.Identity{Hostname: m.Name, Namespaces: c.router != nil, Files: map[string]string{"/etc/hosts": c.dir.path("hosts")}}
+	for nic := 0; nic < m.NICs && c.router == nil; nic++ {
+		id.Addrs = append(id.Addrs, c.addr(m.Number, nic))
+	}
 	var boot [16]byte
 	_, _ = rand.Read(boot[:]) // never fails
 	machineID := sha256.Sum256([]byte(c.dir.path(m.Name)))

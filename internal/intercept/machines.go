@@ -14,17 +14,6 @@ import (
 // and a kernel of its own. Its user starts those, as descendants of this process.
 type Machines struct{ *Tree }
 
-// Identity is what tells a machine from the real one, apart from its devices.
-type Identity struct {
-	// Hostname is for uname.
-	Hostname string
-	// Files maps a path to the file that is read in its place.
-	Files map[string]string
-	// Namespaces says that the machine has its own. The kernel's root must have
-	// the same path there.
-	Namespaces bool
-}
-
 // NewMachines is as Start, but runs nothing yet. Of opts, it ignores what concerns the command.
 func NewMachines(count int, opts Options) (*Machines, error) {
 	const arenasEach = 16
@@ -48,7 +37,7 @@ func NewMachines(count int, opts Options) (*Machines, error) {
 func (m Machines) Filter(id Identity) ([]byte, error) {
 	traps := allTraps(m.server.changes)
 	if !id.Namespaces {
-		traps = append(traps, unameTrap())
+		traps = append(identityTraps(), traps...) // the first for a call counts
 	}
 	return assemble(filter(traps))
 }
@@ -99,27 +88,4 @@ func (m Machines) End(status Status) {
 	m.status = status
 	close(m.ended)
 	m.Kill()
-}
-
-func unameTrap() trap {
-	return trap{unix.SYS_UNAME, always, func(c *call) result {
-		var name unix.Utsname
-		_ = unix.Uname(&name) // fails only for a bad pointer
-		clear(name.Nodename[:])
-		copy(name.Nodename[:], c.identity.Hostname)
-		if c.copyOut(c.args[0], bytesOf(&name)) != nil {
-			return pass
-		}
-		return status(nil)
-	}}
-}
-
-// openInstead serves the opening of one of Identity.Files.
-func (c *call) openInstead(file string, flags int) result {
-	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return status(err)
-	}
-	defer closeFD(fd)
-	return returns(c.listener.addFD(c.id, fd, anyFD, flags&unix.O_CLOEXEC != 0))
 }

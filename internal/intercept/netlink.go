@@ -129,6 +129,7 @@ func (c *call) sendto() result {
 	t := c.target()
 	defer t.done()
 	if t.socket == nil {
+		c.noteDump()
 		return pass
 	}
 	return c.sendBuffer(t)
@@ -173,6 +174,9 @@ func (c *call) sendmsg() result {
 }
 
 func (c *call) recvmsg() result {
+	if r := c.receiveAliases(); r != pass {
+		return r
+	}
 	var msg messageHead
 	if procmem.Peek(c.thread(), c.args[1], bytesOf(&msg)) != nil {
 		return pass

@@ -50,7 +50,7 @@ func newCommon(tracer *tracer, opts Options) (*common, error) {
 		log: cmp.Or(opts.Log, zap.NewNop()), traps: map[int32]trap{}, settles: dropsResponses(),
 		tracer: tracer, watcher: opts.Watcher, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll, changes: opts.Changes, files: files, users: &tracer.users,
 	}
-	for _, t := range append(allTraps(opts.Changes), unameTrap()) {
+	for _, t := range append(allTraps(opts.Changes), identityTraps()...) {
 		c.traps[int32(t.nr)] = t
 	}
 	tracer.stopped = (&server{common: c}).mendCall
@@ -68,6 +68,7 @@ type server struct {
 	kernel   uapi.Kernel
 	overlay  overlay
 	identity Identity
+	aliases  aliasTable
 
 	workers   atomic.Int32
 	receiving atomic.Int32  // workers that are waiting for a call
