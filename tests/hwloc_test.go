@@ -10,7 +10,7 @@ import (
 // cardIDs gives the PCI identity of each hardware profile.
 var cardIDs = map[string]string{
 	"hns": "19e5:a226", "irdma": "8086:1592", "irdma,transport=iwarp": "8086:1592", "mlx5": "15b3:1017",
-	"qedr": "1077:8070", "qedr,transport=iwarp": "1077:8070", "zxdh": "1cf2:8049",
+	"efa": "1d0f:efa2", "qedr": "1077:8070", "qedr,transport=iwarp": "1077:8070", "zxdh": "1cf2:8049",
 }
 
 func TestToolsFindTheCard(t *testing.T) {
