@@ -11,12 +11,21 @@ import (
 
 func TestFullEfaOnNewLibfabric(t *testing.T) {
 	t.Parallel()
-	libraries := "LD_LIBRARY_PATH=" + fetch(t, "install-rdma-core", "65", "mpich=5.0", "libfabric=2.6") + "/lib"
+	prefix := fetch(t, "install-rdma-core", "65", "mpich=5.0", "libfabric=2.6")
+	// fi_pingpong takes the fabric efa-direct, which has single packets only. MPICH takes the whole protocol.
+	t.Run("mpich", func(t *testing.T) {
+		program := harness.Compile(t, "cc", "mpi.c", "-I"+prefix+"/include", prefix+"/lib/libmpi.so", "-Wl,-rpath,"+prefix+"/lib")
+		p := harness.NewPair(t, harness.OneDevice, "efa,memlock=unlimited", "--check")
+		p.NeedNamespace()
+		p.Server.Run(strings.Fields(efaAlone + "MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=efa MPIR_CVAR_NOLOCAL=1 " + prefix + "/bin/mpiexec -n 4 " + program)...).
+			OK().Contains("checked 4 ranks")
+		checkSent(t, p.Server, mpiPayload)
+	})
 	for endpoint, size := range map[string]string{"rdm": "4096", "dgram": "1024"} {
 		t.Run(endpoint, func(t *testing.T) {
 			p := harness.NewPair(t, harness.OneDevice, "efa,reorder=on")
 			p.NeedNamespace()
-			efaPingpong(p, libraries, endpoint, size)
+			efaPingpong(p, "LD_LIBRARY_PATH="+prefix+"/lib", endpoint, size)
 			checkSent(t, p.Client, 5000)
 		})
 	}

@@ -19,7 +19,7 @@ func TestProviderEfaIdentity(t *testing.T) {
 func TestProviderEfaSRD(t *testing.T) {
 	t.Parallel()
 	program := harness.C(t, "efa", "-lefa", "-libverbs")
-	for flags, order := range map[string]string{"--device efa": `0`, "--device efa,reorder=on": `[1-9]\d*`} {
+	for flags, order := range map[string]string{"--device efa": `0`, "--device efa,reorder=on": `[1-9]\d*`, "--device efa --check": `[1-9]\d*`} {
 		harness.New(t).Run(flags, program).OK().Matches(`^overtaken `+order+`$`, `^ok$`)
 	}
 }
@@ -61,7 +61,7 @@ func TestProviderEfaPrograms(t *testing.T) {
 				p := harness.NewPair(t, topology, spec)
 				p.NeedNamespace()
 				run(p)
-				checkSent(t, p.Server, 0)
+				checkSent(t, map[bool]harness.Endpoint{false: p.Client, true: p.Server}[name == "read_bw"], 2000)
 			})
 		}
 	}

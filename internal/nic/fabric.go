@@ -26,7 +26,7 @@ type Fabric struct {
 	// Steps adds the events of each request and packet, which are too many to make for nobody.
 	Steps bool
 	Seed  uint64 // of what a device leaves to chance
-	// Scatter, if not nil, makes keys and QP numbers unpredictable. It returns a number below n.
+	// Scatter, if not nil, makes keys, QP numbers and the order of SRD unpredictable. It returns a number below n.
 	Scatter func(n uint32) uint32
 
 	batch     *qp.Batch

@@ -53,8 +53,8 @@ func (q *QP) newTransport(cfg qp.Config) Transport {
 	opts.Refused = func(reason string) {
 		q.fabric().Emit(Note{Origin: q.origin(), What: "a request was refused", Reason: reason})
 	}
-	if cfg.Type == verbs.SRD && q.ctx.dev.Model().Quirks.Shuffles {
-		opts.Shuffle = rand.New(rand.NewPCG(q.fabric().Seed, uint64(q.fabric().qpOrder)))
+	if f := q.fabric(); cfg.Type == verbs.SRD && (q.ctx.dev.Model().Quirks.Shuffles || f.Scatter != nil) {
+		opts.Shuffle = rand.New(rand.NewPCG(f.Seed, uint64(f.qpOrder)))
 	}
 	return peers.New(cfg, opts)
 }

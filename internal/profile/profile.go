@@ -28,7 +28,6 @@ import (
 
 	"gsiw/internal/network"
 	"gsiw/internal/nic"
-	"gsiw/internal/uapi/ibdev"
 	"gsiw/verbs"
 )
 
@@ -87,14 +86,25 @@ type Card struct {
 	// Methods are the driver's own ioctl methods.
 	Methods map[MethodID]*Method
 	// HWCounters, if not nil, gives a port's hw_counters in place of those of Linux's rxe.
-	HWCounters func(*network.Counters) []ibdev.Counter
+	HWCounters func(*network.Counters) []Counter
 
 	// Open answers get_context.
 	Open func(*Env, *Call) (Context, error)
 }
 
 // PCI is the identity of a PCI function.
-type PCI = ibdev.PCI
+type PCI struct {
+	Vendor, Device uint16
+	Subsystem      uint16
+	Revision       uint8
+	Driver         string // the Ethernet driver that it is bound to, if that is not the device's own
+}
+
+// Counter is one of hw_counters.
+type Counter struct {
+	Name  string
+	Value uint64
+}
 
 // Configure returns the card for a transport, and for values of the profile's keys.
 func (p *Profile) Configure(t verbs.Transport, options map[string]string) (*Card, error) {

@@ -33,7 +33,10 @@ func (dev *device) describe(number int) ibdev.Device {
 			port.Netdev = ibdev.Netdev{}
 		}
 		if card.HWCounters != nil {
-			port.HWCounters = card.HWCounters(&p.Net().Counters)
+			port.HWCounters = nil
+			for _, c := range card.HWCounters(&p.Net().Counters) {
+				port.HWCounters = append(port.HWCounters, ibdev.Counter(c))
+			}
 		}
 		if card.PCI != nil {
 			port.Counters = append(port.Counters, linkCounters...)

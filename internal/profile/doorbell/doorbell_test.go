@@ -94,6 +94,19 @@ func TestIdleQueuesAreSweptAtAPace(t *testing.T) {
 	}
 }
 
+func TestQueuesUsedInOrderNeedNoSweep(t *testing.T) {
+	s, mem := newScanner(), &dmatest.Process{}
+	records := watchRecords(s, mem, 3000, pageSize)
+	for i := 2000; i <= 2100; i++ {
+		mem.At(records[i].addr, 1)[0] = 1
+	}
+	s.watches[2100].Hint()
+	s.Search()
+	if s.Poll(); records[2000].seen == 0 {
+		t.Error("the first of a run of overwritten doorbells was left to the sweep")
+	}
+}
+
 func TestArming(t *testing.T) {
 	const plain, solicited = false, true
 	var s *Scanner

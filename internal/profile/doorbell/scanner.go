@@ -36,6 +36,7 @@ type Scanner struct {
 	words []*Word
 
 	watches, recent []*Watch
+	woken           []*Watch // idle until just now
 	searchedAt      time.Duration
 	searchAt, pause time.Duration // of the next search
 	cursor, unswept int
@@ -53,6 +54,10 @@ const (
 
 	// A queue counts as recent for this many searches after its last request.
 	recentSearches = 16
+
+	// Programs often use their queues in the order of creation. So when an idle one
+	// wakes, this many before it are checked at once.
+	neighbours = 16
 
 	minPause, maxPause = 50 * time.Microsecond, 250 * time.Millisecond
 
@@ -93,8 +98,10 @@ func (s *Scanner) Poll() (found bool) {
 		if now >= s.searchAt {
 			s.search(now)
 		}
-		s.sweep(now)
-		s.read()
+		s.addNeighbours()
+		for s.sweep(now); len(s.batch) > 0; s.addNeighbours() {
+			s.read()
+		}
 	}
 	s.polls++
 	found, s.found = s.found, false
@@ -161,7 +168,9 @@ type Watch struct {
 	index   int
 	recent  int // searches until it counts as idle
 
-	addr    uint64 // while in a batch
+	probed  uint64 // the poll, from 1, in which it was last in a batch
+	swept   bool   // and whether the sweep put it there
+	addr    uint64
 	segment int
 }
 
@@ -175,7 +184,7 @@ func (s *Scanner) Watch(mem verbs.Memory, q Queue) *Watch {
 // Hint marks the queue as recently used.
 func (w *Watch) Hint() {
 	if w.recent == 0 {
-		w.scanner.recent = append(w.scanner.recent, w)
+		w.scanner.recent, w.scanner.woken = append(w.scanner.recent, w), append(w.scanner.woken, w)
 	}
 	w.recent = recentSearches
 }
@@ -208,10 +217,25 @@ func (s *Scanner) search(now time.Duration) {
 }
 
 func (s *Scanner) probe(w *Watch) (ok bool) {
+	if w.probed == s.polls+1 {
+		return false
+	}
 	if w.addr, ok = w.queue.Probe(); ok {
-		s.batch = append(s.batch, w)
+		s.batch, w.probed, w.swept = append(s.batch, w), s.polls+1, false
 	}
 	return ok
+}
+
+func (s *Scanner) addNeighbours() {
+	n := len(s.watches)
+	for _, w := range s.woken {
+		for i := 1; i <= min(neighbours, n-1); i++ {
+			if other := s.watches[(w.index+n-i)%n]; other.recent == 0 {
+				s.probe(other)
+			}
+		}
+	}
+	s.woken = slices.Delete(s.woken, 0, len(s.woken))
 }
 
 // sweep adds as many idle queues as it can pay for.
@@ -234,6 +258,7 @@ func (s *Scanner) sweep(now time.Duration) {
 		if w.recent > 0 || !s.probe(w) {
 			continue
 		}
+		w.swept = true
 		if s.credit--; w.addr/pageSize != page {
 			page, s.credit = w.addr/pageSize, s.credit+1-pageCost
 		}
@@ -255,7 +280,7 @@ func (s *Scanner) read() {
 				b = seg.Data[w.addr-seg.Addr:][:wordSize-w.addr%wordSize]
 			}
 			if rest = rest[1:]; w.queue.Look(b) {
-				if s.found = true; w.recent == 0 {
+				if s.found = true; w.swept {
 					s.credit += reward
 				}
 				w.Hint()

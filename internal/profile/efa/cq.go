@@ -40,6 +40,7 @@ func (x *context) CreateCQ(c *profile.Call, spec *profile.CQSpec) (_ profile.CQ,
 		return nil, err
 	}
 	q.Arming, q.word = x.doorbells.NewArming(spec.CQ.Publish, spec.UnreadEvents), x.addDoorbell(spec.CQ.Doorbell())
+	spec.Guessing = q.Guessing
 	resp := createCQResp{Mask: cqHasDoorbell, Ring: q.ring.Offset, RingBytes: uint64(len(q.ring.Bytes)), Number: uint16(spec.CQ.Num())}
 	resp.DoorbellPage, resp.Doorbell = x.locate(q.word)
 	profile.Store(c.Out, resp)

@@ -13,7 +13,6 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/doorbell"
-	"gsiw/internal/uapi/ibdev"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -72,8 +71,8 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	}
 }
 
-func counters(c *network.Counters) []ibdev.Counter {
-	return []ibdev.Counter{
+func counters(c *network.Counters) []profile.Counter {
+	return []profile.Counter{
 		{Name: "tx_bytes", Value: c.SentBytes}, {Name: "tx_pkts", Value: c.SentPackets},
 		{Name: "rx_bytes", Value: c.RcvdBytes}, {Name: "rx_pkts", Value: c.RcvdPackets},
 		{Name: "rx_drops", Value: c.Discarded + c.NoQP + c.QKeyViolations},
@@ -165,8 +164,8 @@ func (x *context) AllocPD(c *profile.Call, pd *nic.PD) error {
 }
 
 func (x *context) RegMR(_ *profile.Call, m *nic.MR) error {
-	const optional = 0x3ff << 20 // IBV_ACCESS_OPTIONAL_RANGE
-	if extra := m.Layout().Access &^ (verbs.LocalWrite | verbs.RemoteRead | verbs.RemoteWrite | optional); extra != 0 {
+	const required = 1<<20 - 1 // the flags that a driver may not ignore
+	if extra := m.Layout().Access & required &^ (verbs.LocalWrite | verbs.RemoteRead | verbs.RemoteWrite); extra != 0 {
 		return verbs.Errorf(syscall.EOPNOTSUPP, "a region of efa cannot have the access flags %#x", uint32(extra))
 	}
 	return nil

@@ -2,14 +2,14 @@ package mlx5
 
 import (
 	"gsiw/internal/network"
-	"gsiw/internal/uapi/ibdev"
+	"gsiw/internal/profile"
 	"gsiw/verbs"
 )
 
 // counters are a port's hw_counters, in the order of Linux's driver.
-func counters(c *network.Counters) []ibdev.Counter {
+func counters(c *network.Counters) []profile.Counter {
 	send, recv := &c.SendErrors, &c.RecvErrors
-	return []ibdev.Counter{
+	return []profile.Counter{
 		{Name: "rx_write_requests", Value: c.RcvdWrites},
 		{Name: "rx_read_requests", Value: c.RcvdReads},
 		{Name: "rx_atomic_requests", Value: c.RcvdAtomics},
@@ -35,13 +35,13 @@ func counters(c *network.Counters) []ibdev.Counter {
 }
 
 // roceCounters adds those of adaptive retransmission and congestion control, which gsiwd does not do.
-func roceCounters(c *network.Counters) []ibdev.Counter {
+func roceCounters(c *network.Counters) []profile.Counter {
 	all := counters(c)
 	for _, name := range []string{
 		"roce_adp_retrans", "roce_adp_retrans_to", "roce_slow_restart", "roce_slow_restart_cnps", "roce_slow_restart_trans",
 		"rp_cnp_ignored", "rp_cnp_handled", "np_ecn_marked_roce_packets", "np_cnp_sent",
 	} {
-		all = append(all, ibdev.Counter{Name: name})
+		all = append(all, profile.Counter{Name: name})
 	}
-	return append(all, ibdev.Counter{Name: "rx_icrc_encapsulated", Value: c.Malformed})
+	return append(all, profile.Counter{Name: "rx_icrc_encapsulated", Value: c.Malformed})
 }

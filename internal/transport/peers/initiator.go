@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// IdleAfter is how long an initiator keeps a context that has no requests.
-	IdleAfter = time.Second
+	// idleAfter is how long an initiator keeps a context that has no requests.
+	idleAfter = time.Second
 
 	// remoteWindow is the packets that a context may have on their way to a socket.
 	remoteWindow = 32
@@ -227,7 +227,7 @@ func (c *initiator) retryAfterRNR(r *request) {
 func (c *initiator) deadline() time.Duration {
 	switch {
 	case len(c.requests) == 0:
-		return c.used + IdleAfter
+		return c.used + idleAfter
 	case c.rc != nil:
 		return c.rc.Deadline()
 	case c.connectAt == math.MaxInt64:

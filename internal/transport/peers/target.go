@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// Linger is how long a target keeps a silent context, whose Close may have been lost.
-	Linger = time.Minute
+	// linger is how long a target keeps a silent context, whose Close may have been lost.
+	linger = time.Minute
 	// maxContexts bounds what Connects can make a QP hold.
 	maxContexts = 1 << 14
 	readDepth   = 128
@@ -128,7 +128,7 @@ func (t *target) Moved(_, _ verbs.QPState, f *verbs.Failure) {
 	t.q.opts.Refused(fmt.Sprintf("it came from QP %d at %v: %s", t.peer, t.route.To(), reason))
 }
 
-func (t *target) deadline() time.Duration { return t.used + Linger }
+func (t *target) deadline() time.Duration { return t.used + linger }
 func (t *target) expire()                 { t.close(); t.q.publish() }
 
 // close completes the receive of a message that was cut short.
