@@ -33,7 +33,8 @@ type Scanner struct {
 	polls  uint64
 	found  bool // since the last Poll
 
-	words []*Word
+	words  []*Word
+	places []*atomic.Uint64 // of those, apart, so that a poll touches little memory
 
 	watches, recent []*Watch
 	woken           []*Watch // idle until just now
@@ -89,9 +90,9 @@ func (s *Scanner) Polls() uint64 { return s.polls }
 
 // Poll reports whether any doorbell was found since the last call.
 func (s *Scanner) Poll() (found bool) {
-	for _, w := range s.words {
-		if w.word.Load() != s.Empty {
-			w.Take()
+	for i, place := range s.places {
+		if place.Load() != s.Empty {
+			s.words[i].Take()
 		}
 	}
 	if now := s.engine.Now(); len(s.watches) > 0 {
@@ -123,7 +124,7 @@ type Word struct {
 // AddWord empties a word, and has rung called with each value that is found there.
 func (s *Scanner) AddWord(word *atomic.Uint64, rung func(value uint64)) *Word {
 	w := &Word{scanner: s, word: word, rung: rung, index: len(s.words)}
-	s.words = append(s.words, w)
+	s.words, s.places = append(s.words, w), append(s.places, word)
 	w.Clear()
 	return w
 }
@@ -141,10 +142,9 @@ func (w *Word) Clear() { w.word.Store(w.scanner.Empty) }
 
 // Remove undoes AddWord.
 func (w *Word) Remove() {
-	words := w.scanner.words
-	last := len(words) - 1
-	words[w.index], words[last].index = words[last], w.index
-	w.scanner.words = slices.Delete(words, last, last+1)
+	s, last := w.scanner, len(w.scanner.words)-1
+	s.words[w.index], s.places[w.index], s.words[last].index = s.words[last], s.places[last], w.index
+	s.words, s.places = slices.Delete(s.words, last, last+1), s.places[:last]
 	if w.window != nil {
 		w.window.free = append(w.window.free, w.Offset)
 	}
