@@ -189,7 +189,7 @@ func (q *QP) service() rocev2.Service {
 	case verbs.UD:
 		return rocev2.UD
 	}
-	return rocev2.RC
+	return q.opts.Service
 }
 
 func (q *QP) publish() {

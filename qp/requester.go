@@ -225,7 +225,7 @@ func (q *QP) emitData(w *wqe, n int) *verbs.Failure {
 		first, last := r.next == w.first, r.next == w.end-1
 		p := q.packet(dataOps[w.Opcode].pick(first, last), q.psn(r.next))
 		size := min(mtu, len(data))
-		p.Payload, data = data[:size], data[size:]
+		p.SRQN, p.Payload, data = w.RemoteSRQ, data[:size], data[size:]
 		r.next++
 		p.AckReq = q.cfg.Type == verbs.RC && (last || r.next%ackEvery == 0)
 		if first {
@@ -243,18 +243,18 @@ func (q *QP) emitData(w *wqe, n int) *verbs.Failure {
 func (q *QP) emitAnswered(w *wqe) {
 	r := &q.req
 	p := q.packet(rocev2.ReadRequest, q.psn(r.next))
-	p.VA, p.RKey, p.AckReq = w.RemoteAddr, w.RKey, true
+	p.SRQN, p.VA, p.RKey, p.AckReq = w.RemoteSRQ, w.RemoteAddr, w.RKey, true
 	end := w.end
 	switch w.Opcode {
 	case verbs.CompareSwap:
-		p.Opcode, p.Compare, p.SwapAdd = rocev2.RC.Opcode(rocev2.CompareSwap), w.CompareAdd, w.Swap
+		p.Opcode, p.Compare, p.SwapAdd = q.service().Opcode(rocev2.CompareSwap), w.CompareAdd, w.Swap
 	case verbs.FetchAdd:
-		p.Opcode, p.SwapAdd = rocev2.RC.Opcode(rocev2.FetchAdd), w.CompareAdd
+		p.Opcode, p.SwapAdd = q.service().Opcode(rocev2.FetchAdd), w.CompareAdd
 	case verbs.AtomicWrite:
-		p.Opcode, p.DMALen, p.Payload = rocev2.RC.Opcode(rocev2.AtomicWrite), atomicSize, q.cfg.Batch.alloc(atomicSize)
+		p.Opcode, p.DMALen, p.Payload = q.service().Opcode(rocev2.AtomicWrite), atomicSize, q.cfg.Batch.alloc(atomicSize)
 		copy(p.Payload, w.Data)
 	case verbs.Flush:
-		p.Opcode, p.DMALen, p.Placement, p.WholeRegion = rocev2.RC.Opcode(rocev2.Flush), w.Flush.Length, w.Flush.Type, w.Flush.Region
+		p.Opcode, p.DMALen, p.Placement, p.WholeRegion = q.service().Opcode(rocev2.Flush), w.Flush.Length, w.Flush.Type, w.Flush.Region
 	default:
 		// A retry must end where its first attempt did, so the parts are fixed.
 		part, mtu := seq(localReadPart), q.attr.PathMTU.Bytes()

@@ -100,15 +100,30 @@ func (q *QP) receiveReliable(p *rocev2.Packet) {
 		return
 	}
 	r.nakSent = false
-	var refused *refusal
-	if d := dataPackets[p.Opcode.Op()]; d.message != noMessage {
+	refused := q.admit(p)
+	switch d := dataPackets[p.Opcode.Op()]; {
+	case refused != nil:
+	case d.message != noMessage:
 		refused = q.receiveData(p, d)
-	} else if q.settle() {
+	case q.settle():
 		refused = q.receiveAnswered(p)
 	}
 	if refused != nil && q.settle() {
 		q.refuse(refused)
 	}
+}
+
+// admit lets a transport refuse a request, or choose the domain of its keys.
+func (q *QP) admit(p *rocev2.Packet) *refusal {
+	if q.opts.Admit == nil {
+		return nil
+	}
+	pd, f := q.opts.Admit(p)
+	if f != nil {
+		return &refusal{kind: invalidRequest, failure: f}
+	}
+	q.cfg.PD = pd
+	return nil
 }
 
 // receiveUnreliable gives up a message at its first fault, and starts afresh

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"gsiw/mr"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
 )
@@ -18,6 +19,7 @@ type response struct {
 	replay   bool   // it answers a duplicate
 
 	// What is left of a read.
+	pd      *mr.PD
 	key     verbs.Key
 	addr    uint64
 	length  int
@@ -143,7 +145,7 @@ func (q *QP) execute(p *rocev2.Packet) (response, *refusal) {
 }
 
 func (q *QP) checkRead(p *rocev2.Packet) (response, *refusal) {
-	a := response{kind: readResponse, psn: p.PSN, key: p.RKey, addr: p.VA, length: int(p.DMALen)}
+	a := response{kind: readResponse, psn: p.PSN, pd: q.cfg.PD, key: p.RKey, addr: p.VA, length: int(p.DMALen)}
 	if refused := q.checkEnabled(verbs.RemoteRead, "IBV_ACCESS_REMOTE_READ"); refused != nil {
 		return a, refused
 	}
@@ -159,7 +161,7 @@ func (q *QP) readForPeer(a *response, data []byte) *refusal {
 	if a.length == 0 {
 		return nil
 	}
-	span, f := q.cfg.PD.Remote(q.cfg.Num, a.key, a.addr, a.length, verbs.RemoteRead)
+	span, f := a.pd.Remote(q.cfg.Num, a.key, a.addr, a.length, verbs.RemoteRead)
 	if f == nil {
 		q.cfg.Batch.dma.Add(span, data)
 	}
@@ -207,6 +209,9 @@ func (q *QP) receiveDuplicate(p *rocev2.Packet) {
 	case dataPackets[op].message != noMessage:
 		r.ackDue = true
 	case op == rocev2.ReadRequest:
+		if q.admit(p) != nil {
+			return
+		}
 		// Ignore one that was never asked for, or whose key has since been revoked.
 		if a, refused := q.checkRead(p); refused == nil && q.responseEnd(&a).Sub(r.expected) <= 0 && q.settle() {
 			a.msn = r.msn
@@ -275,7 +280,7 @@ func (q *QP) emitResponse(a *response) (finished bool, refused *refusal) {
 	p := q.packet(rocev2.Acknowledge, a.psn)
 	p.Syndrome, p.MSN = a.syndrome, a.msn&msnMask
 	if a.kind == atomicResponse {
-		p.Opcode, p.Syndrome, p.Original = rocev2.RC.Opcode(rocev2.AtomicAcknowledge), rocev2.ACK, a.original
+		p.Opcode, p.Syndrome, p.Original = q.service().Opcode(rocev2.AtomicAcknowledge), rocev2.ACK, a.original
 	}
 	return true, nil
 }

@@ -227,7 +227,7 @@ func (q *QP) receiveStreamAnswered(seg *iwarp.Segment) (refused *refusal) {
 	case len(s.answers) >= depth:
 		return invalidRequestf(verbs.CauseMalformed, "more reads and atomics arrived than the %d responder resources agreed", s.IRD)
 	case seg.Opcode == iwarp.ReadRequest:
-		a.response = response{kind: readResponse, key: seg.STag, addr: seg.TO, length: int(seg.ReadSize)}
+		a.response = response{kind: readResponse, pd: q.cfg.PD, key: seg.STag, addr: seg.TO, length: int(seg.ReadSize)}
 		refused = q.readForPeer(&a.response, nil)
 	default:
 		a.response = response{kind: atomicResponse, addr: seg.TO}

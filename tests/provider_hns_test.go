@@ -26,6 +26,7 @@ func hnsRow(spec string, without map[string]string) provider {
 		"uc":                      "the provider has no UC",
 		"empty_sq":                "the provider refuses a QP with no send queue",
 		"odp":                     "the card has no on-demand paging",
+		"xrc_by_cm":               "rdma_xclient sends inline without asking for room, which the provider refuses",
 		"atomic_write":            "the provider cannot post it",
 		"resize_cq":               "the provider has no resize_cq",
 		"resize_srq":              "the provider cannot replace its ring",
@@ -41,7 +42,7 @@ func hnsRow(spec string, without map[string]string) provider {
 		"window_2":                "rdma-core 59 took windows from the provider",
 	})
 	return provider{
-		spec: spec, library: "libhns", without: without,
+		spec: spec, library: "libhns", xrc: true, without: without,
 		lostIn:    map[string]int{"local_inv": 46, "window_1": 59, "window_2": 59},
 		sendCodes: hnsCodes, recvCodes: hnsCodes,
 	}

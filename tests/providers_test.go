@@ -29,6 +29,7 @@ type provider struct {
 	spec    string
 	library string // the start of its file's name, such as "librxe"
 	iWARP   bool
+	xrc     bool
 	// unpackaged marks a library that only GSIW_TEST_RDMA_CORE can supply.
 	unpackaged bool
 
@@ -81,6 +82,9 @@ func (p provider) omissions(t *testing.T) map[string]string {
 		all["ethernet"], all["listen"] = "the device is on InfiniBand", "a subnet ends at its daemon"
 	} else {
 		all["ib"] = "the device is on Ethernet"
+	}
+	if !p.xrc {
+		all["xrc"] = "the device has no XRC"
 	}
 	maps.Copy(all, p.without)
 	for word, version := range p.lostIn {
@@ -143,6 +147,11 @@ var providerPrograms = []struct {
 	{"ud_pingpong_events", "ud", pingpong, "ibv_ud_pingpong -g {gid} -s 512 -e"},
 	{"srq_pingpong", "roce srq", pingpong, "ibv_srq_pingpong -g {gid} -q 4"},
 	{"srq_pingpong_events", "roce srq", pingpong, "ibv_srq_pingpong -g {gid} -q 4 -e"},
+	{"xsrq_pingpong", "xrc", xsrqPingpong, "ibv_xsrq_pingpong -g {gid}"},
+	{"xsrq_pingpong_events", "xrc", xsrqPingpong, "ibv_xsrq_pingpong -g {gid} -e"},
+	{"xrc_send_bw", "xrc", perftest, "ib_send_bw -c XRC -s 5000 -n 200"},
+	{"xrc_read_bw", "xrc", perftest, "ib_read_bw -c XRC -s 5000 -n 200"},
+	{"xrc_by_cm", "xrc", xrcByCM, ""},
 	{"send_bw", "roce", perftest, "ib_send_bw -s 100 -n 1000"},
 	{"send_lat_events", "roce", perftest, "ib_send_lat -s 1 -n 100 -e -I 64"},
 	{"write_bw", "roce", perftest, "ib_write_bw -s 65536 -n 200"},

@@ -9,6 +9,9 @@ const (
 	UC QPType = 3
 	UD QPType = 4
 
+	XRCSend QPType = 9
+	XRCRecv QPType = 10
+
 	// A program asks for these as IBV_QPT_DRIVER.
 	DCI QPType = 0xf0 // an initiator of mlx5's DC
 	DCT QPType = 0xf1 // and a target
@@ -16,7 +19,7 @@ const (
 )
 
 func (t QPType) String() string {
-	return name(t, []string{RC: "RC", UC: "UC", UD: "UD", DCI: "DCI", DCT: "DCT", SRD: "SRD"})
+	return name(t, []string{RC: "RC", UC: "UC", UD: "UD", XRCSend: "XRC_SEND", XRCRecv: "XRC_RECV", DCI: "DCI", DCT: "DCT", SRD: "SRD"})
 }
 
 // QPState is a queue pair's state.

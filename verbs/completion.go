@@ -75,6 +75,7 @@ type Completion struct {
 	Solicited bool
 	Length    uint32
 	QPN       QPN
+	SRQ       uint32 // of a receive on XRC
 
 	Imm         uint32 // of a received SendImm or WriteImm
 	Invalidated Key    // of a received SendInv

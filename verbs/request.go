@@ -64,6 +64,8 @@ type SendWR struct {
 	CompareAdd uint64
 	Swap       uint64
 
+	RemoteSRQ uint32 // on XRC
+
 	Dest  Destination // on UD, DC and SRD
 	Bind  Binding     // of BindWindow
 	Flush FlushRange  // of Flush

@@ -9,6 +9,7 @@ import (
 	"container/list"
 	"iter"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 
 	"gsiw/internal/host"
@@ -70,7 +71,7 @@ func (m *Manager) NewID(owner Owner, space mad.PortSpace, qpType verbs.QPType) (
 	case mad.SpaceUDP, mad.SpaceIPoIB:
 		qpType = verbs.UD
 	case mad.SpaceIB:
-		if qpType != verbs.RC && qpType != verbs.UC && qpType != verbs.UD {
+		if !slices.Contains([]verbs.QPType{verbs.RC, verbs.UC, verbs.UD, verbs.XRCSend, verbs.XRCRecv}, qpType) {
 			return nil, verbs.Errorf(syscall.EOPNOTSUPP, "no device connects queue pairs of type %v", qpType)
 		}
 	default:

@@ -177,7 +177,7 @@ func (id *ID) SetAFOnly(on bool) error {
 
 // SetAckTimeout chooses the queue pair's time-out.
 func (id *ID) SetAckTimeout(t uint8) error {
-	if id.qpType != verbs.RC {
+	if id.qpType != verbs.RC && id.qpType != verbs.XRCSend {
 		return verbs.Errorf(syscall.EINVAL, "a %v queue pair has no ACK time-out", id.qpType)
 	}
 	id.ackTimeout, id.ackTimeoutSet = mad.Timeout(t), true

@@ -8,6 +8,7 @@ import (
 	"gsiw/internal/engine"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
+	"gsiw/internal/transport/xrc"
 	"gsiw/verbs"
 )
 
@@ -249,6 +250,9 @@ func (c *roceConn) sendREQ(p Params, private []byte) {
 	}
 	copy(req.Private[:], private)
 	c.retryCount = req.RetryCount
+	if req.XRC = c.id.qpType == verbs.XRCSend; req.XRC { // which is no responder
+		req.ResponderResources, req.RetryCount, req.RNRRetry, req.SRQ = 0, 0, 0, false
+	}
 	c.newTID(mad.AttrREQ)
 	c.ask(reqSent, req, p.Options)
 }
@@ -275,7 +279,9 @@ func (c *roceConn) accept(p Params) error {
 	}
 	copy(rep.Private[:], p.Private)
 	c.offer(p)
-	rep.Endpoint = c.local
+	if rep.Endpoint = c.local; c.id.qpType == verbs.XRCRecv { // which is no requester
+		rep.XRCQPN, rep.QPN, rep.InitiatorDepth, rep.FlowControl, rep.SRQ = p.QPN, 0, 0, false, true
+	}
 	c.ask(repSent, rep, p.Options)
 	return nil
 }
@@ -362,7 +368,11 @@ func (c *roceConn) notify(commEst bool) error {
 // abandon keeps repeating a DREQ, which Linux sends only once: nothing else
 // would tell the peer that the program has gone.
 func (c *roceConn) abandon() {
-	c.id = nil
+	shared := c.id.qpType == verbs.XRCRecv
+	if c.id = nil; shared && c.phase == established {
+		c.close() // with no DREQ, as the QP may serve other processes
+		return
+	}
 	switch c.phase {
 	case sidrSent:
 		c.close()
@@ -408,8 +418,8 @@ func (c *roceConn) qpAttr(a *verbs.QPAttr) (verbs.QPAttrMask, error) {
 	default:
 		return 0, errNoAttrs(a.State)
 	}
-	if c.id.qpType == verbs.RC {
-		mask |= reliable
+	if c.id.qpType != verbs.UC {
+		mask |= reliable &^ xrc.Ignored(c.id.qpType)
 	}
 	return mask | verbs.AttrState, nil
 }

@@ -122,7 +122,8 @@ func (m *Manager) onREQ(in *arrival, req *mad.REQ) {
 		refuse = mad.RejectStale
 	case !m.offersService(in.back.Device, req.ServiceID):
 		refuse = mad.RejectInvalidService
-	case listener == nil || listener.qpType == verbs.UD || req.Service != serviceOf(listener.qpType):
+	case listener == nil || listener.qpType == verbs.UD || req.Service != serviceOf(listener.qpType) ||
+		req.XRC != (listener.qpType == verbs.XRCRecv):
 		refuse = mad.RejectConsumer
 	case req.MTU < verbs.MTU256 || req.MTU > verbs.MTU4096:
 		refuse = mad.RejectInvalidMTU
@@ -169,6 +170,9 @@ func (c *roceConn) recordPeer(in *arrival, peer mad.Endpoint, private []byte) Pa
 
 func (m *Manager) onREP(in *arrival, rep *mad.REP) {
 	c := m.find(in, rep.IDs)
+	if c != nil && c.phase == reqSent && c.id.qpType == verbs.XRCSend {
+		rep.QPN = rep.XRCQPN
+	}
 	switch {
 	case c == nil:
 		in.answer(&mad.REJ{IDs: rep.Swap(), Subject: mad.SubjectREP, Reason: mad.RejectInvalidCommID})

@@ -26,6 +26,7 @@ func describePacket(p *rocev2.Packet, truncated bool) string {
 	}
 	var b sentence
 	b.add(true, "%v, PSN %d", p.Opcode, p.PSN)
+	b.add(p.Opcode.HasXRCETH(), ", to SRQ %d", p.SRQN)
 	b.add(parts&rocev2.HasDETH != 0, ", Q_Key %#x", uint32(p.QKey))
 	b.add(p.Opcode.Service().HasPETH(), ", context %d/%d", p.Contexts.Initiator, p.Contexts.Target)
 	if offer, ok := rocev2.ParseOffer(p.Payload); p.Opcode.Op().IsControl() {

@@ -60,10 +60,11 @@ var (
 	crcLayout     = header("trailer", "crc:32")
 
 	// IBTA 9.2 and 9.3, in the order of the bits of rocev2.Parts.
-	bthLayout   = header("BTH", "opcode:8 solicited:1 mig_req:1 pad_count:2 version:4 p_key:16 fecn:1 becn:1 :6 dest_qp:24 ack_req:1 :7 psn:24")
-	pethLayout  = header("PETH", ":8 src_qp:24 initiator_context:32 target_context:32")
-	offerLayout = header("offer", "key:64 :24 mtu:8")
-	extensions  = []*trace.Layout{
+	bthLayout    = header("BTH", "opcode:8 solicited:1 mig_req:1 pad_count:2 version:4 p_key:16 fecn:1 becn:1 :6 dest_qp:24 ack_req:1 :7 psn:24")
+	xrcethLayout = header("XRCETH", ":8 srq:24")
+	pethLayout   = header("PETH", ":8 src_qp:24 initiator_context:32 target_context:32")
+	offerLayout  = header("offer", "key:64 :24 mtu:8")
+	extensions   = []*trace.Layout{
 		header("DETH", "q_key:32 :8 src_qp:24"),
 		header("RETH", "va:64 r_key:32 dma_length:32"),
 		header("AtomicETH", "va:64 r_key:32 swap_add:64 compare:64"),
@@ -105,7 +106,9 @@ func (e *Event) headers() (list []*trace.Layout) {
 				list = append(list, offerLayout)
 			}
 		}
-		if h.Opcode() == rocev2.RC.Opcode(rocev2.Flush) {
+		if h.Opcode().HasXRCETH() {
+			list = append(list, xrcethLayout)
+		} else if h.Opcode() == rocev2.RC.Opcode(rocev2.Flush) {
 			list = append(list, fethLayout)
 		}
 		for i, l := range extensions {

@@ -41,6 +41,9 @@ const (
 	VerbModifySRQ
 	VerbQuerySRQ
 	VerbDestroySRQ
+	VerbOpenXRCD
+	VerbCloseXRCD
+	VerbOpenQP
 
 	VerbCreateID
 	VerbDestroyID
@@ -75,6 +78,7 @@ var verbNames = [NumVerbs]string{
 	VerbCreateQP: "create_qp", VerbQueryQP: "query_qp", VerbModifyQP: "modify_qp", VerbDestroyQP: "destroy_qp",
 	VerbAttachMcast: "attach_mcast", VerbDetachMcast: "detach_mcast", VerbCreateSRQ: "create_srq",
 	VerbModifySRQ: "modify_srq", VerbQuerySRQ: "query_srq", VerbDestroySRQ: "destroy_srq",
+	VerbOpenXRCD: "open_xrcd", VerbCloseXRCD: "close_xrcd", VerbOpenQP: "open_qp",
 
 	VerbCreateID: "rdma_create_id", VerbDestroyID: "rdma_destroy_id", VerbBindAddr: "rdma_bind_addr",
 	VerbResolveAddr: "rdma_resolve_addr", VerbResolveRoute: "rdma_resolve_route",

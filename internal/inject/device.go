@@ -136,14 +136,16 @@ func raise(e verbs.Event, p *nic.Port, q *nic.QP) bool {
 		return p.Device().Raise(e, 0)
 	case isPortEvent(e):
 		return p.Device().Raise(e, p.Num())
+	case e == verbs.EventCQErr && q.Config().Type == verbs.XRCRecv:
+		q.RecvCQ().Raise(e)
 	case e == verbs.EventCQErr:
 		q.Config().SendCQ.Raise(e)
 	case e != verbs.EventSRQErr && e != verbs.EventSRQLimitReached:
 		q.Raise(e)
-	case q.Config().SRQ == nil:
+	case q.SRQ() == nil:
 		return false
 	default:
-		q.Config().SRQ.Raise(e)
+		q.SRQ().Raise(e)
 	}
 	return true
 }

@@ -58,7 +58,7 @@ func (in *Injector) Recv(q *nic.QP) qp.Verdict {
 	}
 	s := subject(q.Port(), q)
 	s.Op = fault.OpRecv
-	return in.judge(&s, q, q.Config().RecvCQ)
+	return in.judge(&s, q, q.RecvCQ())
 }
 
 // judge applies the rules to a request that completes to cq.

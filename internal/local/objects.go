@@ -88,6 +88,9 @@ func (q *QP) Ready(attr verbs.QPAttr) error {
 		verbs.UC: {port | verbs.AttrAccess, connected, verbs.AttrSQPSN},
 		verbs.UD: {port | verbs.AttrQKey, 0, verbs.AttrSQPSN},
 
+		verbs.XRCSend: {port | verbs.AttrAccess, connected, verbs.AttrSQPSN | requester},
+		verbs.XRCRecv: {port | verbs.AttrAccess, connected | responder, verbs.AttrSQPSN | verbs.AttrTimeout},
+
 		verbs.SRD: {port | verbs.AttrQKey, 0, verbs.AttrSQPSN | verbs.AttrRNRRetry},
 		verbs.DCI: {port, verbs.AttrPathMTU, verbs.AttrSQPSN | requester},
 		verbs.DCT: {port | verbs.AttrAccess, verbs.AttrAddr | verbs.AttrPathMTU | verbs.AttrMinRNRTimer},

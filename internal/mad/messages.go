@@ -103,6 +103,7 @@ type REQ struct {
 	ServiceID ServiceID
 	Endpoint
 	Service            Service
+	XRC                bool    // with ServiceRC
 	RemoteTimeout      Timeout // how long the receiver may take to answer
 	LocalTimeout       Timeout // how long the sender may
 	MaxRetries         uint8   // of CM messages
@@ -141,7 +142,8 @@ func (m *REQ) layout(c *cursor) {
 	field(c, &m.RNRRetry, 3)
 	field(c, &m.MaxRetries, 4)
 	c.flag(&m.SRQ)
-	c.skip(3) // extended transport
+	c.skip(2) // the rest of the extended transport
+	c.flag(&m.XRC)
 	m.Primary.layout(c)
 	m.Alternate.layout(c)
 	c.bytes(m.Private[:])
@@ -206,6 +208,7 @@ func (m *REJ) details() string { return fmt.Sprintf("%s: %v", m.IDs.details(), m
 type REP struct {
 	IDs
 	Endpoint
+	XRCQPN   verbs.QPN // on XRC, where it takes the place of QPN
 	AckDelay Timeout
 	Failover uint8
 	Private  [196]byte
@@ -219,7 +222,7 @@ func (m *REP) layout(c *cursor) {
 	field(c, &m.QKey, 32)
 	field(c, &m.QPN, 24)
 	c.part(&m.Vendor, 16, 8)
-	c.skip(24) // EE context
+	field(c, &m.XRCQPN, 24)
 	c.part(&m.Vendor, 8, 8)
 	field(c, &m.PSN, 24)
 	c.part(&m.Vendor, 0, 8)

@@ -37,6 +37,8 @@ type Context struct {
 	srqs map[uint32]*SRQ
 	ahs  map[uint32]*AH
 	qps  map[*QP]struct{}
+
+	xrcds []*XRCD
 }
 
 // Open returns a new context.
@@ -64,11 +66,15 @@ func (c *Context) Close() {
 	c.dev.fabric.Emit(Closing{c.Origin(), c})
 	// In this order nothing is busy, and no QP has windows to search.
 	destroyAll(c.mws)
+	c.closeXRCQPs()
 	for _, q := range c.QPs() {
 		q.destroy()
 	}
 	destroyAll(c.ahs)
 	destroyAll(c.srqs)
+	for _, d := range slices.Clone(c.xrcds) {
+		_ = d.Destroy()
+	}
 	destroyAll(c.cqs)
 	destroyAll(c.mrs)
 	destroyAll(c.pds)

@@ -28,6 +28,7 @@ type CQ struct {
 	event    func(verbs.Event)
 	doorbell *reset.Doorbell
 	users    map[*QP]struct{}
+	srqs     int // of XRC, that complete to it
 
 	arms, armsSeen uint64 // count the arming commands, to make their values absolute
 }
@@ -154,6 +155,9 @@ func (q *CQ) overrun() {
 func (q *CQ) Destroy() error {
 	if len(q.users) > 0 {
 		return busy("CQ %d is still used by %d QPs", q.num, len(q.users))
+	}
+	if q.srqs > 0 {
+		return busy("CQ %d is still used by %d XRC SRQs", q.num, q.srqs)
 	}
 	q.release()
 	return nil

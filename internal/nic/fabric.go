@@ -92,7 +92,7 @@ func (c *Context) Admit(call Call) error {
 	switch call.Verb {
 	case fault.VerbReqNotifyCQ, fault.VerbQueryQP, fault.VerbModifyQP, fault.VerbDetachMcast,
 		fault.VerbDestroyQP, fault.VerbDestroySRQ, fault.VerbDestroyCQ, fault.VerbDestroyAH,
-		fault.VerbDeallocMW, fault.VerbDeregMR, fault.VerbDeallocPD:
+		fault.VerbDeallocMW, fault.VerbDeregMR, fault.VerbDeallocPD, fault.VerbCloseXRCD:
 		return nil
 	}
 	return c.usable()

@@ -48,7 +48,10 @@ const (
 	FeatureODP
 	FeatureSQD
 
-	AllFeatures = FeatureSQD<<1 - 1
+	// FeatureXRC is not in AllFeatures, as it needs more of a profile's rings.
+	FeatureXRC
+
+	AllFeatures = FeatureXRC - 1
 )
 
 // Model is what a kind of device can do.
@@ -96,7 +99,7 @@ func (m Model) Without(f Feature) Model {
 		l.MaxMcastGrp, l.MaxMcastQPAttach, l.MaxTotalMcastQPAttach = 0, 0, 0
 	}
 	if !m.Has(FeatureSRQ) {
-		m.Features &^= FeatureResizeSRQ
+		m.Features &^= FeatureResizeSRQ | FeatureXRC
 		l.MaxSRQ, l.MaxSRQWR, l.MaxSRQSGE = 0, 0, 0
 	}
 	if !m.Has(FeatureAtomics) {

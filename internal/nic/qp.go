@@ -3,12 +3,14 @@ package nic
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
 	"gsiw/internal/engine"
 	"gsiw/internal/infiniband"
 	"gsiw/internal/network"
+	"gsiw/internal/transport/xrc"
 	"gsiw/qp"
 	"gsiw/reset"
 	"gsiw/verbs"
@@ -24,6 +26,7 @@ type QPConfig struct {
 	DCKey          uint64 // of a DCT
 	// BlockOwnMulticast keeps from the QP what it sends to its own groups.
 	BlockOwnMulticast bool
+	domain            *xrcDomain // of an XRCRecv
 	// Queues makes the rings, once the request is accepted and has its number.
 	// It may raise the sizes in granted. With an SRQ the RecvRing is not used.
 	Queues func(q *QP, granted *verbs.QPCap) (SendRing, RecvRing, error)
@@ -38,21 +41,23 @@ type QP struct {
 	// Knows is as in peers.Options. It is set while the rings are made, or never.
 	Knows func(verbs.GID) bool
 
-	pd    *PD
-	ctx   *Context
-	cfg   QPConfig
-	num   verbs.QPN
-	flow  network.Flow
-	core  Transport
-	plain *qp.QP // core again, if it is of that type
-	port  *Port
-	peer  netip.Addr
-	pkey  infiniband.PKey
+	pd     *PD
+	ctx    *Context
+	cfg    QPConfig
+	num    verbs.QPN
+	flow   network.Flow
+	core   Transport
+	plain  *qp.QP      // core again, if it is of that type
+	target *xrc.Target // or of this
+	port   *Port
+	peer   netip.Addr
+	pkey   infiniband.PKey
 
 	sq, rq   *reset.Doorbell
 	sendRing SendRing
 	recvRing RecvRing // that of its SRQ, if it has one
 	groups   []verbs.GID
+	handles  []*OpenQP
 	heard    *network.Flow // the peer whose packets it is acting on, if that is in memory
 
 	sender, answerer *engine.Task
@@ -83,8 +88,10 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 		return nil, err
 	}
 	q.num = verbs.QPN(n)
-	q.sq = d.doorbells.Add(reset.SQ, n, q.deliverSQ)
-	if cfg.SRQ == nil {
+	if cfg.Type != verbs.XRCRecv {
+		q.sq = d.doorbells.Add(reset.SQ, n, q.deliverSQ)
+	}
+	if cfg.SRQ == nil && xrc.Ignored(cfg.Type) == 0 {
 		q.rq = d.doorbells.Add(reset.RQ, n, q.deliverRQ)
 	}
 	sq, rq, err := cfg.Queues(q, &q.cfg.Cap)
@@ -105,12 +112,17 @@ func (c *Context) checkQP(cfg *QPConfig) error {
 		if err = c.usable(); cfg.SRQ == nil {
 			err = invalid("a DCT needs an SRQ")
 		}
+	case verbs.XRCSend, verbs.XRCRecv:
+		err = c.allow(FeatureXRC, "XRC")
 	case verbs.UC:
 		err = c.allow(FeatureUC, "UC QPs")
 	case verbs.UD:
 		err = c.allow(FeatureUD, "UD QPs")
 	default:
 		err = verbs.Errorf(syscall.EOPNOTSUPP, "%s does not support QPs of type %v", c.dev.cfg.Name, cfg.Type)
+	}
+	if err == nil && cfg.SRQ != nil && cfg.SRQ.xrcd != nil {
+		err = invalid("SRQ %d is of XRC, and so belongs to no QP", cfg.SRQ.num)
 	}
 	if err == nil && (cfg.SendCQ == nil || cfg.RecvCQ == nil) {
 		err = invalid("a QP needs a send CQ and a receive CQ")
@@ -196,7 +208,7 @@ func (q *QP) PostedReceives() int { return q.core.PostedReceives() }
 // value goes to the ring.
 func (q *QP) SQDoorbell() *reset.Doorbell { return q.sq }
 
-// RQDoorbell is SQDoorbell for receives, which need not ring it. It is nil with an SRQ.
+// RQDoorbell is SQDoorbell for receives, which need not ring it. It is nil with an SRQ, and on XRC.
 func (q *QP) RQDoorbell() *reset.Doorbell { return q.rq }
 
 // Raise gives the program an asynchronous event about the QP.
@@ -238,6 +250,7 @@ func (q *QP) deliverRQ(value uint64, _ bool) {
 
 // Modify changes the QP's state and attributes, or changes nothing.
 func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
+	mask &^= xrc.Ignored(q.cfg.Type)
 	toError := mask&verbs.AttrState != 0 && a.State == verbs.StateErr
 	if q.ctx.dead {
 		if closing := mask&verbs.AttrState != 0 && a.State == verbs.StateSQD && q.iWARP(); toError || closing {
@@ -261,7 +274,7 @@ func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	if path != nil {
 		q.peer = port.net.PeerAddr(a.Addr.DGID, a.Addr.DLID)
 		q.share.Leave()
-		if path.Remote && q.cfg.Type == verbs.RC {
+		if path.Remote && (q.cfg.Type == verbs.RC || q.cfg.Type == verbs.XRCSend) {
 			q.share.Join(port.net, path.Route.Dst, q.sender)
 		}
 	}
@@ -350,10 +363,13 @@ func (q *QP) destroy() {
 	q.release()
 }
 
+func (q *QP) doorbells() []*reset.Doorbell {
+	return slices.DeleteFunc([]*reset.Doorbell{q.sq, q.rq}, func(d *reset.Doorbell) bool { return d == nil })
+}
+
 func (q *QP) release() {
-	q.sq.Remove()
-	if q.rq != nil {
-		q.rq.Remove()
+	for _, d := range q.doorbells() {
+		d.Remove()
 	}
 	delete(q.ctx.registry.qps.used, uint32(q.num))
 }

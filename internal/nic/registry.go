@@ -66,6 +66,8 @@ type registry struct {
 	locked  map[int]uint64 // registered bytes, by process
 	indices int            // the most keys that there have been
 
+	xrcds map[XRCFile]*xrcDomain
+
 	groups   map[verbs.GID][]*QP // multicast
 	attached uint32
 }
@@ -81,6 +83,7 @@ func (d *Device) newRegistry() *registry {
 		srqs:   newNumbers[SRQ]("max_srq", l.MaxSRQ),
 		ahs:    newNumbers[AH]("max_ah", l.MaxAH),
 		locked: map[int]uint64{},
+		xrcds:  map[XRCFile]*xrcDomain{},
 		groups: map[verbs.GID][]*QP{},
 	}
 	if old := d.registry; old != nil {

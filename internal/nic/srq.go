@@ -13,6 +13,9 @@ type SRQAttr struct{ MaxWR, MaxSGE, Limit uint32 }
 // SRQConfig describes a shared receive queue.
 type SRQConfig struct {
 	SRQAttr
+	// These two make it a queue of XRC.
+	XRCD *XRCD
+	CQ   *CQ
 	// Queue makes the ring, once the request is accepted and has its number. It
 	// may raise the sizes in granted.
 	Queue func(s *SRQ, granted *SRQAttr) (RecvRing, error)
@@ -28,6 +31,8 @@ type SRQ struct {
 	queue RecvRing
 	event func(verbs.Event)
 	users int
+	xrcd  *XRCD
+	cq    *CQ
 }
 
 // CreateSRQ makes a shared receive queue. As in libibverbs, its limit is not
@@ -41,7 +46,7 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (s *SRQ, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s = &SRQ{pd: pd, attr: cfg.SRQAttr, event: cfg.Event}
+	s = &SRQ{pd: pd, attr: cfg.SRQAttr, event: cfg.Event, xrcd: cfg.XRCD, cq: cfg.CQ}
 	if s.num, err = c.registry.srqs.add(s); err != nil {
 		return nil, err
 	}
@@ -51,7 +56,9 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (s *SRQ, err error) {
 	}
 	s.core = qp.NewSRQ(s.queue, pd.core, func() { s.Raise(verbs.EventSRQLimitReached) })
 	c.dev.fabric.step(Created{Origin: c.Origin(), SRQ: s})
-	c.srqs[s.num] = s
+	if c.srqs[s.num] = s; s.xrcd != nil {
+		s.joinDomain()
+	}
 	pd.users++
 	return s, nil
 }
@@ -68,6 +75,9 @@ func (s *SRQ) Num() uint32 { return s.num }
 
 // PD returns the queue's domain.
 func (s *SRQ) PD() *PD { return s.pd }
+
+// CQ returns where the receives of an XRC queue complete, and nil for any other.
+func (s *SRQ) CQ() *CQ { return s.cq }
 
 // Attr returns the granted sizes and the armed limit.
 func (s *SRQ) Attr() SRQAttr {
@@ -113,7 +123,9 @@ func (s *SRQ) Destroy() error {
 	if s.users > 0 {
 		return busy("SRQ %d is still used by %d QPs", s.num, s.users)
 	}
-	s.pd.users--
+	if s.pd.users--; s.xrcd != nil {
+		s.leaveDomain()
+	}
 	delete(s.pd.ctx.srqs, s.num)
 	delete(s.pd.ctx.registry.srqs.used, s.num)
 	return nil

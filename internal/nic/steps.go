@@ -19,6 +19,9 @@ func (q qpSteps) FetchedSend(wr *verbs.SendWR) qp.Tag {
 }
 
 func (q qpSteps) FetchedRecv(wr *verbs.RecvWR) {
+	if q.target != nil {
+		q.recvRing = q.SRQ().queue
+	}
 	q.fabric().Emit(Fetched{Origin: q.origin(), Tag: q.fabric().NewTag(), Recv: wr, WQE: dump(q.recvRing)})
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"gsiw/internal/transport/peers"
+	"gsiw/internal/transport/xrc"
 	"gsiw/qp"
 	"gsiw/verbs"
 	"gsiw/wire/rocev2"
@@ -45,7 +46,13 @@ type Transport interface {
 func (q *QP) HasPeers() bool { return q.cfg.Type >= verbs.DCI }
 
 func (q *QP) newTransport(cfg qp.Config) Transport {
-	if !q.HasPeers() {
+	switch {
+	case cfg.Type == verbs.XRCSend:
+		return xrc.NewSender(cfg, qpHost{q}.Options())
+	case cfg.Type == verbs.XRCRecv:
+		q.target = xrc.NewTarget(cfg, qpHost{q}.Options(), q.cfg.domain.srqs, q.flushesSRQ)
+		return q.target
+	case !q.HasPeers():
 		q.plain = qp.New(cfg)
 		return q.plain
 	}

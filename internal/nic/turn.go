@@ -159,9 +159,8 @@ func (q qpHost) Moved(from, to verbs.QPState, f *verbs.Failure) {
 	}
 	if to == verbs.StateReset {
 		q.closeStream()
-		q.sq.Forget()
-		if q.rq != nil {
-			q.rq.Forget()
+		for _, d := range q.doorbells() {
+			d.Forget()
 		}
 	}
 }

@@ -69,13 +69,14 @@ func (o *qpTracer) fetched(e nic.Fetched, r trace.Record) {
 		r.Op, r.Queue, r.WRID = wr.Opcode.String(), "sq", trace.Hex(wr.ID)
 		r.Length, r.Addr, r.Key = sgeBytes(wr.SGEs)+uint64(len(wr.Data)), trace.Hex(wr.RemoteAddr), trace.Hex(wr.RKey)
 		r.Flags = flagNames(uint32(wr.Flags), []string{"fence", "signaled", "solicited", "inline"})
+		r.SRQ = wr.RemoteSRQ
 		o.sends = append(o.sends, tracedRequest{id: r.Request, wrID: wr.ID})
 	} else {
 		r.Op, r.Queue, r.WRID, r.Length = trace.OpRecv, "rq", trace.Hex(e.Recv.ID), sgeBytes(e.Recv.SGEs)
 		if o.qp.State() != verbs.StateErr { // or it is only being flushed
 			r.Cause = o.arriving
 		}
-		if s := o.qp.Config().SRQ; s != nil {
+		if s := o.qp.SRQ(); s != nil {
 			r.SRQ = s.Num()
 		}
 		o.recvs = append(o.recvs, tracedRequest{r.Request, r.Cause, e.Recv.ID})

@@ -32,7 +32,7 @@ type Claims struct {
 const AnyPageSize = 0xfffff000
 
 // DeviceCaps is enum ib_uverbs_device_cap_flags, less what gsiwd never has,
-// such as path migration and XRC.
+// such as path migration.
 type DeviceCaps uint64
 
 // The flags of a device.
@@ -45,6 +45,7 @@ const (
 	CapRCRNRNakGen      DeviceCaps = 1 << 12
 	CapSRQResize        DeviceCaps = 1 << 13
 	CapMemWindow        DeviceCaps = 1 << 17
+	CapXRC              DeviceCaps = 1 << 20
 	CapMemMgtExtensions DeviceCaps = 1 << 21
 	CapMemWindowType2B  DeviceCaps = 1 << 24
 	CapFlushGlobal      DeviceCaps = 1 << 38
@@ -71,6 +72,7 @@ func (c *Claims) Caps(m *nic.Model) DeviceCaps {
 		CapSRQResize:       m.Has(nic.FeatureResizeSRQ),
 		CapMemWindow:       m.Has(nic.FeatureWindows),
 		CapMemWindowType2B: m.Has(nic.FeatureWindows2),
+		CapXRC:             m.Has(nic.FeatureXRC),
 		CapAtomicWrite:     m.Opcodes.Has(verbs.AtomicWrite),
 	} {
 		if !works {

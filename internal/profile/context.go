@@ -110,7 +110,8 @@ type CQSpec struct {
 	Guessing func() bool
 }
 
-// QPSpec is a queue pair that needs its rings. QP.Config has its type.
+// QPSpec is a queue pair that needs its rings. QP.Config has its type, which is
+// never XRCRecv. An XRCSend needs no receive queue.
 type QPSpec struct {
 	// QP has no state to ask for until CreateQP has returned.
 	QP *nic.QP
@@ -125,6 +126,9 @@ type QPSpec struct {
 // SRQSpec is a shared receive queue that needs its ring.
 type SRQSpec struct {
 	SRQ *nic.SRQ
+	// CQ is set for a queue of XRC. Its completions there carry SRQ.Num, and the
+	// number of a QP that may be another context's.
+	CQ CQ
 	// SRQAttr is what the provider sent. Change it to what it is to be told.
 	nic.SRQAttr
 	Keep Keeper

@@ -39,13 +39,16 @@ type recv struct {
 }
 
 func (h *host) newEnd() *end {
-	e := &end{host: h}
-	var err error
-	e.qp, err = local.NewQP(h.pd, nic.QPConfig{
+	q, err := local.NewQP(h.pd, nic.QPConfig{
 		Type: verbs.RC, SendCQ: h.cq.CQ, RecvCQ: h.cq.CQ, SRQ: h.srq,
 		Cap: verbs.QPCap{MaxSendWR: queueDepth, MaxRecvWR: queueDepth},
 	})
 	h.w.check(err)
+	return h.addEnd(q)
+}
+
+func (h *host) addEnd(q *local.QP) *end {
+	e := &end{host: h, qp: q}
 	h.ends[e.qp.Num()] = e
 	h.w.ends = append(h.w.ends, e)
 	return e
@@ -70,6 +73,10 @@ func (e *end) postOwedRecvs() {
 }
 
 func (e *end) postSend() {
+	if e.qp.Config().Type == verbs.XRCRecv {
+		e = e.peer
+	}
+	xrc := e.qp.Config().Type == verbs.XRCSend
 	w, here, there := e.host.w, e.host, e.peer.host
 	op := pick(w, verbs.Send, verbs.SendImm, verbs.Write, verbs.WriteImm, verbs.Read, verbs.Read,
 		verbs.FetchAdd, verbs.CompareSwap, verbs.AtomicWrite, verbs.BindWindow)
@@ -77,12 +84,15 @@ func (e *end) postSend() {
 	if (op == verbs.Write || op == verbs.Read) && w.chance(0.02) {
 		size = w.rand.IntN(300_000)
 	}
-	if !here.hasRoom(2*size) || !there.hasRoom(2*size) || w.transport == verbs.IWARP && (op == verbs.SendImm || op == verbs.AtomicWrite) {
+	if xrc && op == verbs.AtomicWrite || !here.hasRoom(2*size) || !there.hasRoom(2*size) || w.transport == verbs.IWARP && (op == verbs.SendImm || op == verbs.AtomicWrite) {
 		return
 	}
 	e.lastID++
 	r := &request{SendWR: verbs.SendWR{ID: e.lastID, Opcode: op, RKey: there.region.Key(), Imm: w.rand.Uint32()}}
 	r.Flags = pick(w, 0, verbs.Signaled, verbs.Signaled, verbs.Signaled|verbs.Fence, verbs.Signaled|verbs.Solicited)
+	if xrc {
+		r.RemoteSRQ = there.srq.Num()
+	}
 	if !e.describe(r, size) {
 		return
 	}
@@ -141,15 +151,19 @@ func (e *end) describe(r *request, size int) bool {
 	return true
 }
 
-// spoil makes a request with a target one that must fail and change nothing.
+// spoil makes a request with a target one that must fail.
 func (e *end) spoil(r *request) {
 	if r.target == nil || len(r.target.data) == 0 {
 		return
 	}
+	want := r.target.want
 	r.wrong, r.target.want = true, nil
 	switch mistake := e.host.w.rand.IntN(3); {
 	case mistake == 0 && len(r.SGEs) > 0:
 		r.SGEs[len(r.SGEs)-1].LKey++
+		if r.Opcode == verbs.Read || r.Opcode == verbs.CompareSwap {
+			r.target.want = want // the key is first used by the response
+		}
 	case mistake == 1 && len(r.target.data) < maxSend:
 		r.RemoteAddr = uint64(arenaSize-len(r.target.data))&^7 + 8
 	default:

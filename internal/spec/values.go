@@ -154,6 +154,7 @@ var features = map[string]nic.Feature{
 	"srq":          nic.FeatureSRQ,
 	"uc":           nic.FeatureUC,
 	"ud":           nic.FeatureUD,
+	"xrc":          nic.FeatureXRC,
 }
 
 func parseFeatures(text string) (set nic.Feature, err error) {

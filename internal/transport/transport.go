@@ -6,11 +6,23 @@
 // adapts through their queues and their [Options].
 package transport
 
+import (
+	"gsiw/mr"
+	"gsiw/verbs"
+	"gsiw/wire/rocev2"
+)
+
 // Options adapt a qp.QP. The zero value is the specification's.
 type Options struct {
 	// DropsLongDatagrams keeps a receive that is too short for a datagram, where
 	// otherwise it fails. One from an SRQ fails with REM_INV_REQ_ERR.
 	DropsLongDatagrams bool
+
+	// Service is that of an RC QP's packets.
+	Service rocev2.Service
+	// Admit, if not nil, sees each request packet that an RC QP is about to carry
+	// out. It returns the domain of the packet's keys, or why it is an invalid request.
+	Admit func(*rocev2.Packet) (*mr.PD, *verbs.Failure)
 }
 
 // Host is the part of a qp.Host that gives the options. qp.New asks once.

@@ -10,6 +10,7 @@ import (
 const (
 	BTHLen          = 12
 	DETHLen         = 8
+	XRCETHLen       = 4
 	FETHLen         = 4
 	RETHLen         = 16
 	AtomicETHLen    = 28

@@ -13,9 +13,10 @@ type Service uint8
 
 // The transport services.
 const (
-	RC Service = 0
-	UC Service = 1
-	UD Service = 3
+	RC  Service = 0
+	UC  Service = 1
+	UD  Service = 3
+	XRC Service = 5
 )
 
 // Op is the low five bits of an opcode.
@@ -114,6 +115,8 @@ func (s Service) String() string {
 		return "UC"
 	case UD:
 		return "UD"
+	case XRC:
+		return "XRC"
 	case DC:
 		return "DC"
 	case SRD:
@@ -145,13 +148,16 @@ func (o Opcode) Parts() Parts {
 	switch s := o.Service(); {
 	case s.HasPETH() && op.IsControl():
 		return HasPayload
-	case s.HasPETH() && op < Connect, s == RC, s == UC && op <= WriteOnlyImm:
+	case s.HasPETH() && op < Connect, s == RC, s == XRC && op <= SendOnlyInv, s == UC && op <= WriteOnlyImm:
 		return ops[op].parts
 	case s == UD && (op == SendOnly || op == SendOnlyImm):
 		return ops[op].parts | HasDETH
 	}
 	return 0
 }
+
+// HasXRCETH reports whether o is a request of XRC, which names an SRQ right after the BTH.
+func (o Opcode) HasXRCETH() bool { return o.Service() == XRC && o.Parts() != 0 && !o.Op().IsResponse() }
 
 // HeaderLen returns the length of the BTH and the extended headers after it.
 func (o Opcode) HeaderLen() int { return int(headerLens[o]) }
@@ -160,6 +166,9 @@ var headerLens = func() (lens [256]uint8) {
 	for o := range lens {
 		if lens[o] = BTHLen; Opcode(o).Service().HasPETH() && Opcode(o).Parts() != 0 {
 			lens[o] += pethLen
+		}
+		if Opcode(o).HasXRCETH() {
+			lens[o] += XRCETHLen
 		}
 		for i, n := range []uint8{DETHLen, RETHLen, AtomicETHLen, AETHLen, AtomicAckETHLen, ImmDtLen, IETHLen} {
 			if Opcode(o).Parts()&(HasDETH<<i) != 0 {

@@ -30,6 +30,8 @@ type Packet struct {
 	DestQPN    verbs.QPN
 	PSN        verbs.PSN
 
+	SRQN uint32 // XRCETH
+
 	// FETH
 	Placement   verbs.Placement
 	WholeRegion bool
@@ -62,7 +64,7 @@ var (
 	errShort   = errors.New("the packet is shorter than its headers, pad and ICRC")
 	errAlign   = errors.New("the packet's length is not a multiple of four")
 	errVersion = errors.New("the transport header version is not 0")
-	errOpcode  = errors.New("the opcode is not an operation of RC, UC or UD")
+	errOpcode  = errors.New("the opcode is not an operation of its transport service")
 	errPayload = errors.New("the packet has a payload, and its opcode allows none")
 )
 
@@ -103,6 +105,9 @@ func (p *Packet) Decode(datagram []byte) error {
 func (p *Packet) decodeExtensions(parts Parts, b []byte) {
 	if p.Opcode.Service().HasPETH() {
 		b = p.decodePETH(b)
+	}
+	if p.Opcode.HasXRCETH() {
+		p.SRQN, b = be.Uint32(b)&low24, b[XRCETHLen:]
 	}
 	if p.Opcode == rcFlush {
 		fields := b[FETHLen-1]
@@ -157,6 +162,9 @@ func (p *Packet) appendHeaders(b []byte) []byte {
 	b = append24(b, flag(p.FECN, bthFECN)|flag(p.BECN, bthBECN), uint32(p.DestQPN))
 	b = append24(b, flag(p.AckReq, bthAckReq), uint32(p.PSN))
 
+	if p.Opcode.HasXRCETH() {
+		b = append24(b, 0, p.SRQN)
+	}
 	if p.Opcode == rcFlush {
 		b = append(b, 0, 0, 0, byte(p.Placement)&fethPlacement|flag(p.WholeRegion, fethRegion))
 	}

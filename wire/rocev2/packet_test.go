@@ -92,6 +92,9 @@ func sample(o Opcode, route Route) Packet {
 	if parts&HasRETH != 0 {
 		p.VA, p.RKey, p.DMALen = 1<<60|1, 2, 3
 	}
+	if o.HasXRCETH() {
+		p.SRQN = 0xabcdef
+	}
 	if o == rcFlush {
 		p.Placement, p.WholeRegion = 2, true
 	}
@@ -129,7 +132,7 @@ func TestEveryOpcode(t *testing.T) {
 		}
 		valid[want.Opcode.Service()]++
 	}
-	if want := map[Service]int{RC: 25, UC: 12, UD: 2, DC: 27, SRD: 27}; !reflect.DeepEqual(valid, want) {
+	if want := map[Service]int{RC: 25, UC: 12, UD: 2, XRC: 23, DC: 27, SRD: 27}; !reflect.DeepEqual(valid, want) {
 		t.Errorf("valid opcodes: %v, want %v", valid, want)
 	}
 }

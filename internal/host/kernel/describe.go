@@ -125,14 +125,19 @@ func addContext(r *ibdev.Resources, c *nic.Context) {
 		users[qp.Config().SendCQ.Num()]++
 		users[qp.Config().RecvCQ.Num()]++
 	}
+	for _, srq := range c.SRQs() {
+		described := ibdev.SRQ{Object: object(srq.Num()), PD: srq.PD().Num()}
+		if cq := srq.CQ(); cq != nil {
+			described.CQ = cq.Num()
+			users[cq.Num()]++
+		}
+		r.SRQs = append(r.SRQs, described)
+	}
 	for _, cq := range c.CQs() {
 		r.CQs = append(r.CQs, ibdev.CQ{Object: object(cq.Num()), Context: c.Num(), Entries: int(cq.Entries()), Users: users[cq.Num()]})
 	}
 	for _, mr := range c.MRs() {
 		r.MRs = append(r.MRs, ibdev.MR{Object: object(mr.Num()), PD: mr.PD().Num(), Key: mr.Key(), Length: mr.Layout().Length})
-	}
-	for _, srq := range c.SRQs() {
-		r.SRQs = append(r.SRQs, ibdev.SRQ{Object: object(srq.Num()), PD: srq.PD().Num()})
 	}
 	for _, qp := range c.QPs() {
 		described := ibdev.QP{Object: object(uint32(qp.Num())), PD: qp.PD().Num(), Type: qp.Config().Type, Attr: qp.Query()}

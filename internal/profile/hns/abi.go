@@ -111,6 +111,7 @@ var (
 	wqeDirect    = dma.Bit(31)
 	wqeLength    = dma.Bytes(4, 4)
 	wqeImmOrKey  = dma.Bytes(8, 4)
+	xrcSRQN      = dma.Bits(119, 96)
 	wqeNumSGE    = dma.Bits(127, 120)
 	wqeExtStart  = dma.Bits(151, 128)
 	wqeExtInline = dma.Bit(159)
@@ -168,6 +169,7 @@ var (
 	cqeStatus    = dma.Bits(15, 8)
 	cqeIndex     = dma.Bits(31, 16)
 	cqeImmOrKey  = dma.Bytes(4, 4)
+	cqeSRQN      = dma.Bits(87, 64)
 	cqeQPN       = dma.Bits(119, 96)
 	cqeSubStatus = dma.Bits(127, 120) // vendor_err
 	cqeLength    = dma.Bytes(16, 4)

@@ -155,6 +155,7 @@ func encodeCQE(cqe []byte, c *verbs.Completion) {
 		return
 	}
 	cqeRecv.SetBool(cqe, true)
+	cqeSRQN.Set(cqe, uint64(c.SRQ))
 	cqeOpcode.Set(cqe, uint64(slices.Index(recvOpcodes, c.Opcode))&cqeOpcode.Max()) // one that no receive has stays so
 	if c.Opcode == verbs.SendInv {
 		cqeImmOrKey.Set(cqe, uint64(c.Invalidated))

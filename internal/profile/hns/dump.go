@@ -12,7 +12,7 @@ var (
 	commonFields = []trace.Field{
 		wqeOpcode.Named("opcode"), wqeSignalled.Named("signalled"), wqeFence.Named("fence"),
 		wqeSolicited.Named("solicited"), wqeInline.Named("inline"), wqeLength.Named("msg_len"),
-		wqeImmOrKey.Named("imm_or_key"), wqeNumSGE.Named("num_sge"), wqeExtStart.Named("ext_start"),
+		wqeImmOrKey.Named("imm_or_key"), xrcSRQN.Named("xrc_srqn"), wqeNumSGE.Named("num_sge"), wqeExtStart.Named("ext_start"),
 		wqeExtInline.Named("ext_inline"),
 	}
 	rcLayout = trace.NewLayout("hns RC WQE", append(slices.Clip(commonFields),
@@ -27,7 +27,8 @@ var (
 	segmentLayout = trace.LayoutOf[segment]("hns SGE")
 	cqeLayout     = trace.NewLayout("hns CQE",
 		cqeOpcode.Named("opcode"), cqeRecv.Named("receive"), cqeOwner.Named("owner"), cqeStatus.Named("status"),
-		cqeIndex.Named("wqe_index"), cqeImmOrKey.Named("imm_or_key"), cqeQPN.Named("qpn"),
+		cqeIndex.Named("wqe_index"), cqeImmOrKey.Named("imm_or_key"), cqeSRQN.Named("xrc_srqn"),
+		cqeQPN.Named("qpn"),
 		cqeSubStatus.Named("sub_status"), cqeLength.Named("byte_count"), cqePortType.Named("port_type"),
 		cqeSourceQPN.Named("source_qpn"), cqeGRH.Named("grh"))
 )

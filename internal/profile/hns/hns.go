@@ -86,6 +86,7 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	}
 	model := nic.FullModel(t).Without(chip.lacks | nic.FeatureUC | nic.FeatureMulticast |
 		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureODP | nic.FeatureSQD)
+	model.Features |= nic.FeatureXRC
 	model.Opcodes = qp.Opcodes(slices.Collect(maps.Values(sendOpcodes))...)
 	failures := slices.Sorted(maps.Keys(statusCodes))[1:]
 	model.SendStatuses, model.RecvStatuses, model.VendorCodes = failures, failures, true
@@ -93,7 +94,7 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	return &profile.Card{
 		Model: model,
 		Claims: profile.Claims{
-			DeviceCaps: profile.CapPortActiveEvent | profile.CapRCRNRNakGen | chip.caps, PortCaps: profile.PortCM,
+			DeviceCaps: profile.CapPortActiveEvent | profile.CapRCRNRNakGen | profile.CapXRC | chip.caps, PortCaps: profile.PortCM,
 			PageSizes: profile.AnyPageSize, MaxMessage: qp.MaxMessage, MaxPKeys: 1, MaxCQPeriod: chip.maxCQPeriod,
 		},
 		VendorID:        vendorHuawei,

@@ -28,6 +28,7 @@ func (x *context) CreateQP(c *profile.Call, spec *profile.QPSpec) (_ profile.QP,
 	}
 	q := &queuePair{ctx: x, core: spec.QP, sendCQ: spec.SendCQ.(*completionQueue), recvCQ: spec.RecvCQ.(*completionQueue)}
 	q.sq.env, q.sq.doorbell, q.sq.ud = x.env, spec.QP.SQDoorbell(), spec.QP.Config().Type == verbs.UD
+	q.sq.xrc = spec.QP.Config().Type == verbs.XRCSend
 	if err = q.locate(c.Process, &req, &spec.Cap); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ type sendQueue struct {
 	page     *arena.Region  // for direct WQEs, or nil
 	word     *doorbell.Word // of that page
 	doorbell *reset.Doorbell
-	ud       bool
+	ud, xrc  bool
 	env      *profile.Env
 
 	rung, head       uint16 // the latest head that was found, and that got through
@@ -131,6 +131,9 @@ func (q *sendQueue) decode(wqe []byte, wr *verbs.SendWR) error {
 	if q.ud {
 		wr.Dest = decodeDestination(wqe)
 		return q.decodePayload(wqe, wr)
+	}
+	if q.xrc {
+		wr.RemoteSRQ = xrcSRQN.Get32(wqe)
 	}
 	switch op {
 	case verbs.Write, verbs.WriteImm, verbs.Read:

@@ -168,6 +168,7 @@ type MR struct {
 type SRQ struct {
 	Object
 	PD uint32
+	CQ uint32 // 0 unless it is of XRC
 }
 
 // QP is a queue pair.

@@ -118,7 +118,7 @@ func mr(m ibdev.MR) resource {
 }
 
 func srqs(r ibdev.Resources) []resource {
-	const basic = 0 // IB_SRQT_BASIC
+	const basic, xrc = 0, 1 // enum ib_srq_type
 	users := map[uint32][]uint32{}
 	for _, q := range r.QPs {
 		if q.HasSRQ {
@@ -126,6 +126,9 @@ func srqs(r ibdev.Resources) []resource {
 		}
 	}
 	return each(r.SRQs, func(s ibdev.SRQ) resource {
+		if s.CQ != 0 {
+			return resource{Object: s.Object, attrs: body{}.u8(attrType, xrc).u32(attrPDN, s.PD).u32(attrCQN, s.CQ).put(attrQP, nil)}
+		}
 		return resource{Object: s.Object, attrs: body{}.u8(attrType, basic).u32(attrPDN, s.PD).put(attrQP, ranges(users[s.ID]))}
 	})
 }
@@ -154,7 +157,11 @@ func qp(q ibdev.QP) resource {
 	if q.Type >= verbs.DCI {
 		kind = driverQP
 	}
-	b := body{}.u32(attrPDN, q.PD).u32(attrSQPSN, uint32(q.Attr.SQPSN)).u8(attrType, kind).u8(attrState, uint8(q.Attr.State))
+	var b body
+	if q.Type != verbs.XRCRecv {
+		b = b.u32(attrPDN, q.PD)
+	}
+	b = b.u32(attrSQPSN, uint32(q.Attr.SQPSN)).u8(attrType, kind).u8(attrState, uint8(q.Attr.State))
 	if q.Type != verbs.UD && kind != driverQP {
 		b = b.u32(attrRQPN, uint32(q.Attr.DestQPN)).u32(attrRQPSN, uint32(q.Attr.RQPSN)).u8(attrPathMigState, migrated)
 	}

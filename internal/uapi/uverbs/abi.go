@@ -39,6 +39,8 @@ const (
 	cmdQuerySRQ          opcode = 34
 	cmdDestroySRQ        opcode = 35
 	cmdOpenXRCD          opcode = 37
+	cmdCloseXRCD         opcode = 38
+	cmdOpenQP            opcode = 40
 	cmdCreateXSRQ        opcode = 39
 	cmdCreateFlow        opcode = 50
 	cmdCreateWQ          opcode = 52
@@ -280,8 +282,6 @@ type exCreateQPReq struct {
 // The service types of enum ib_uverbs_qp_type that no device here has.
 const (
 	qpRawPacket verbs.QPType = 8
-	qpXRCSend   verbs.QPType = 9
-	qpXRCRecv   verbs.QPType = 10
 	qpDriver    verbs.QPType = 0xff
 )
 
@@ -393,12 +393,16 @@ type createXSRQReq struct {
 	Type       uint32
 	PD         handle
 	srqAttr
-	_, _, _ uint32 // tags, XRC domain, CQ
+	_        uint32 // tags
+	XRCD, CQ handle
 }
 
+// enum ib_uverbs_srq_type.
+const srqBasic, srqXRC = 0, 1
+
 type createSRQResp struct {
-	Handle           handle
-	MaxWR, MaxSGE, _ uint32
+	Handle             handle
+	MaxWR, MaxSGE, Num uint32
 }
 
 type modifySRQReq struct {

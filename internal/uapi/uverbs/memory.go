@@ -117,13 +117,14 @@ func checkLayout(l *mr.Layout) error {
 		return err
 	case l.Addr%page+l.Length == 0:
 		return verbs.Errorf(unix.EINVAL, "the region covers no page")
+	case l.Access&verbs.FlushPersistent != 0:
+		err := verbs.Errorf(unix.EINVAL, "IBV_ACCESS_FLUSH_PERSISTENT needs persistent memory, and gsiwd takes no memory for that")
+		if l.Length > 0 {
+			err = cmp.Or(l.Memory.(uapi.Process).CheckRange(l.Addr, l.Length, l.Access&writes != 0), err)
+		}
+		return err
 	case l.Length == 0 || l.Access&verbs.OnDemand != 0:
 		return nil
-	case l.Access&verbs.FlushPersistent != 0:
-		if err := l.Memory.(uapi.Process).CheckRange(l.Addr, l.Length, l.Access&writes != 0); err != nil {
-			return err
-		}
-		return verbs.Errorf(unix.EINVAL, "IBV_ACCESS_FLUSH_PERSISTENT needs persistent memory, and gsiwd takes no memory for that")
 	}
 	pinned, err := l.Memory.(uapi.Process).Pin(l.Addr, l.Length, l.Access&writes != 0)
 	if err == nil {

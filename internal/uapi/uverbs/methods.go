@@ -20,6 +20,7 @@ const (
 	objectAH         = 6
 	objectMR         = 7
 	objectMW         = 8
+	objectXRCD       = 10
 	objectAsyncEvent = 16
 )
 
@@ -89,6 +90,7 @@ var methods = map[methodID]*method{
 	{objectSRQ, 1}:        destroyMethod(fault.VerbDestroySRQ, (*call).destroySRQ),
 	{objectAH, 0}:         destroyMethod(fault.VerbDestroyAH, (*call).destroyAH),
 	{objectMW, 0}:         destroyMethod(fault.VerbDeallocMW, (*call).deallocMW),
+	{objectXRCD, 0}:       destroyMethod(fault.VerbCloseXRCD, (*call).closeXRCD),
 	{objectMR, 1}:         destroyMethod(fault.VerbDeregMR, (*call).deregMR),
 	{objectMR, 2}: {verb: fault.VerbAdviseMR, run: (*call).adviseMR, attrs: attrSpecs{
 		attrAdvisePD: object, attrAdvice: constant, attrAdviseFlags: flagsWord,

@@ -13,8 +13,17 @@ import (
 
 type queuePair struct {
 	*nic.QP
-	rings profile.QP
-	async source
+	opened *nic.OpenQP // for a receiving QP of XRC
+	port   uint8       // the last that it was given, which a reset does not clear
+	rings  profile.QP
+	async  source
+}
+
+func (q *queuePair) Destroy() error {
+	if q.opened != nil {
+		return q.opened.Destroy()
+	}
+	return q.QP.Destroy()
 }
 
 func (q *queuePair) close() { q.rings.Close() }
@@ -33,15 +42,13 @@ func (c *call) exCreateQP(req *exCreateQPReq) (resp exCreateQPResp, err error) {
 
 func (c *call) checkQPType(t verbs.QPType) error {
 	switch t {
-	case verbs.RC, verbs.UC, verbs.UD, qpDriver:
+	case verbs.RC, verbs.UC, verbs.UD, verbs.XRCSend, qpDriver:
 		return nil
 	case qpRawPacket:
 		if !hasNetRaw(c.private.Process.PID()) {
 			return verbs.Errorf(unix.EPERM, "a raw packet QP needs CAP_NET_RAW, and %s has none in any case", c.dev.Name())
 		}
-		fallthrough
-	case qpXRCSend, qpXRCRecv:
-		return verbs.Errorf(unix.EOPNOTSUPP, "%s has no raw packet or XRC QPs", c.dev.Name())
+		return verbs.Errorf(unix.EOPNOTSUPP, "%s has no raw packet QPs", c.dev.Name())
 	}
 	return verbs.Errorf(unix.EINVAL, "%d is not a QP type", t)
 }
@@ -52,6 +59,12 @@ const qpBlockOwnMulticast = 1 << 1
 func (c *call) createQP(req *createQPReq) (createQPResp, error) { return c.createQPWith(req, 0) }
 
 func (c *call) createQPWith(req *createQPReq, flags uint32) (createQPResp, error) {
+	switch req.Type {
+	case verbs.XRCRecv: // its domain is in the place of a PD
+		return c.addXRCQP(req.PD, req.UserHandle, (*nic.XRCD).CreateQP)
+	case verbs.XRCSend:
+		req.RecvCQ, req.IsSRQ, req.Cap.MaxRecvWR, req.Cap.MaxRecvSGE = req.SendCQ, 0, 0, 0
+	}
 	pd, pdErr := lookup[*domain](c, req.PD)
 	sendCQ, sendErr := lookup[*completionQueue](c, req.SendCQ)
 	recvCQ, recvErr := lookup[*completionQueue](c, req.RecvCQ)
@@ -77,7 +90,9 @@ func (c *call) createQPWith(req *createQPReq, flags uint32) (createQPResp, error
 			spec := profile.QPSpec{QP: core, Cap: req.Cap, SendCQ: sendCQ.ring, RecvCQ: recvCQ.ring, SRQ: srq.ring}
 			if q.rings, err = c.driver.CreateQP(&c.private, &spec); err == nil {
 				*granted = spec.Cap
-				sq, rq = q.rings.Queues()
+				if sq, rq = q.rings.Queues(); req.Type == verbs.XRCSend {
+					rq = nil
+				}
 				sq, rq = c.check.QP(&spec, sq, rq, req.Cap, granted)
 			}
 			return sq, rq, err
@@ -146,7 +161,7 @@ func (c *call) modifyQP(req *modifyQPReq) (none, error) {
 		return none{}, err
 	}
 	attr, mask := req.attr(), req.Mask
-	if err := c.checkModify(q.QP, &attr, mask); err != nil {
+	if err := c.checkModify(q, &attr, mask); err != nil {
 		return none{}, err
 	}
 	if mask&verbs.AttrAddr != 0 && attr.State != verbs.StateRTR && mask&verbs.AttrPort == 0 {
@@ -154,11 +169,15 @@ func (c *call) modifyQP(req *modifyQPReq) (none, error) {
 	}
 	c.pipelines.clear()
 	c.check.Modify(q.QP)
-	return none{}, q.rings.Modify(&c.private, &attr, &mask, func() error { return q.Modify(&attr, mask) })
+	return none{}, q.rings.Modify(&c.private, &attr, &mask, func() error {
+		err := q.Modify(&attr, mask)
+		q.port = cmp.Or(q.Query().Port, q.port)
+		return err
+	})
 }
 
 // checkModify refuses what Linux does before it asks the driver, on any transport.
-func (c *call) checkModify(q *nic.QP, a *verbs.QPAttr, mask verbs.QPAttrMask) error {
+func (c *call) checkModify(q *queuePair, a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	const controlledQKey = 1 << 31
 	var err error
 	if mask&verbs.AttrPort != 0 {
@@ -166,7 +185,7 @@ func (c *call) checkModify(q *nic.QP, a *verbs.QPAttr, mask verbs.QPAttrMask) er
 	}
 	port := a.Port
 	if a.State == verbs.StateRTR {
-		port = q.Query().Port
+		port = cmp.Or(q.Query().Port, q.port)
 	}
 	switch addressed := mask&verbs.AttrAddr != 0; {
 	case err != nil:

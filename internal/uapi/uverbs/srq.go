@@ -1,6 +1,8 @@
 package uverbs
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/nic"
@@ -17,6 +19,10 @@ type sharedQueue struct {
 func (s *sharedQueue) close() { s.ring.Close() }
 
 func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
+	return c.addSRQ(req, &xrcDomain{}, &completionQueue{})
+}
+
+func (c *call) addSRQ(req *createSRQReq, xrcd *xrcDomain, cq *completionQueue) (createSRQResp, error) {
 	pd, err := lookup[*domain](c, req.PD)
 	if err != nil {
 		return createSRQResp{}, err
@@ -24,9 +30,10 @@ func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
 	s := &sharedQueue{async: source{element: req.UserHandle}}
 	s.SRQ, err = pd.CreateSRQ(nic.SRQConfig{
 		SRQAttr: c.driver.AskedSRQ(nic.SRQAttr(req.srqAttr)),
-		Event:   c.objectEvents(&s.async),
+		XRCD:    xrcd.XRCD, CQ: cq.CQ,
+		Event: c.objectEvents(&s.async),
 		Queue: func(core *nic.SRQ, granted *nic.SRQAttr) (_ nic.RecvRing, err error) {
-			spec := profile.SRQSpec{SRQ: core, SRQAttr: nic.SRQAttr(req.srqAttr)}
+			spec := profile.SRQSpec{SRQ: core, CQ: cq.ring, SRQAttr: nic.SRQAttr(req.srqAttr)}
 			if s.ring, err = c.driver.CreateSRQ(&c.private, &spec); err != nil {
 				return nil, err
 			}
@@ -38,6 +45,9 @@ func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
 		return createSRQResp{}, err
 	}
 	resp := createSRQResp{Handle: c.add(s), MaxWR: s.Attr().MaxWR, MaxSGE: s.Attr().MaxSGE}
+	if xrcd.XRCD != nil {
+		resp.Num = s.Num()
+	}
 	if c.quirks().ArmsNewSRQ {
 		s.Arm(req.Limit)
 	}
@@ -48,10 +58,19 @@ func (c *call) createSRQ(req *createSRQReq) (createSRQResp, error) {
 }
 
 func (c *call) createXSRQ(req *createXSRQReq) (createSRQResp, error) {
-	if req.Type != 0 {
-		return createSRQResp{}, verbs.Errorf(unix.EOPNOTSUPP, "%s supports only basic SRQs, not type %d", c.dev.Name(), req.Type)
+	basic := &createSRQReq{req.UserHandle, req.PD, req.srqAttr}
+	switch {
+	case req.Type == srqBasic:
+		return c.createSRQ(basic)
+	case req.Type != srqXRC || !c.dev.Model().Has(nic.FeatureXRC):
+		return createSRQResp{}, verbs.Errorf(unix.EOPNOTSUPP, "%s has no SRQs of type %d", c.dev.Name(), req.Type)
 	}
-	return c.createSRQ(&createSRQReq{req.UserHandle, req.PD, req.srqAttr})
+	xrcd, xrcdErr := lookup[*xrcDomain](c, req.XRCD)
+	cq, cqErr := lookup[*completionQueue](c, req.CQ)
+	if err := cmp.Or(xrcdErr, cqErr); err != nil {
+		return createSRQResp{}, err
+	}
+	return c.addSRQ(basic, xrcd, cq)
 }
 
 func (c *call) modifySRQ(req *modifySRQReq) (none, error) {

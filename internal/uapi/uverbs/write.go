@@ -109,6 +109,9 @@ var commands = map[opcode]*command{
 	cmdDetachMcast:       define(fault.VerbDetachMcast, (*call).detachMcast).about(mcastQPHandle),
 	cmdCreateSRQ:         define(fault.VerbCreateSRQ, (*call).createSRQ).withUData(),
 	cmdCreateXSRQ:        define(fault.VerbCreateSRQ, (*call).createXSRQ).withUData(),
+	cmdOpenXRCD:          define(fault.VerbOpenXRCD, (*call).openXRCD).withUData(),
+	cmdCloseXRCD:         define(fault.VerbCloseXRCD, (*call).closeXRCD),
+	cmdOpenQP:            define(fault.VerbOpenQP, (*call).openQP).withUData(),
 	cmdModifySRQ:         define(fault.VerbModifySRQ, (*call).modifySRQ).withUData(),
 	cmdQuerySRQ:          define(fault.VerbQuerySRQ, (*call).querySRQ),
 	cmdDestroySRQ:        define(fault.VerbDestroySRQ, (*call).destroySRQ),
@@ -125,7 +128,6 @@ var commands = map[opcode]*command{
 
 // missing names the features behind commands that programs try, and no device has.
 var missing = map[opcode]string{
-	cmdOpenXRCD:              "XRC",
 	extended | cmdCreateFlow: "flow steering",
 	extended | cmdCreateWQ:   "work queue objects",
 }
