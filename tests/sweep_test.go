@@ -54,9 +54,12 @@ func TestSweepChecksTheCodeThatHandlesFailure(t *testing.T) {
 	s := harness.New(t)
 	subject := harness.C(t, "sweep_subject", "-DMIXUP")
 	const failedReg = "verb-error,verb=reg_mr,errno=ENOMEM,after=0"
-	s.Exec("gsiwd", "sweep", "--check", "--seed", "7", "--seeds", "2", "--depth", "9", "--timeout", "1m", "--", subject).Exits(1).Matches(
+	s.Exec("gsiwd", "sweep", "--check", "--seed", "7", "--seeds", "2", "--depth", "9", "--sarif", "out.sarif", "--timeout", "1m", "--", subject).Exits(1).Matches(
 		`survived +no fault, seed 8$`, `survived +no fault, seed 9$`, `^misbehaved \(key-mixup\): `+failedReg+`$`,
 		`^  error: key-mixup: `, `sweep_subject\.c:\d+`, `reproduced by: gsiwd run --check\S* --seed 7 --fault `+failedReg, `, 1 misbehaved$`)
+	if sarif := s.ReadFile("out.sarif"); strings.Count(sarif, `"ruleId": "key-mixup"`) != 1 {
+		t.Errorf("the error is not once in\n%s", sarif)
+	}
 
 	// An error that needs no fault of the sweep's ends it, and is on the clean run's timeline.
 	s.Exec("gsiwd", "sweep", "--check", "--fault", failedReg, "--trace", "run.jsonl", "--timeout", "1m", "--", subject).Exits(1).

@@ -73,6 +73,9 @@ func newExplainCommand() *cobra.Command {
 func nodesOf(paths []string) (nodes []string) {
 	for _, path := range paths {
 		name := strings.TrimSuffix(filepath.Base(path), ".gz")
+		if path == "-" {
+			name = "stdin"
+		}
 		if name = strings.TrimSuffix(name, filepath.Ext(name)); name == "" || slices.Contains(nodes, name) {
 			return paths
 		}

@@ -19,7 +19,10 @@ import (
 )
 
 // cleanRunFlags are the flags of run that a sweep gives to its clean run alone.
-var cleanRunFlags = []string{"pcap", "trace", "sarif", "strict"}
+var cleanRunFlags = []string{"pcap", "trace", "strict"}
+
+// notPassedOn are the flags of run that a sweep acts on itself.
+var notPassedOn = []string{"report", "sarif", "seed"}
 
 const maxSeeds = 100_000
 
@@ -76,6 +79,9 @@ func (f *sweepFlags) sweep(cmd *cobra.Command, command []string) error {
 	if err != nil {
 		return err
 	}
+	if err := f.checks.createSARIF(f.opts.Check); err != nil {
+		return err
+	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	report, err := sweep.Run(ctx, f.opts)
@@ -86,7 +92,7 @@ func (f *sweepFlags) sweep(cmd *cobra.Command, command []string) error {
 	if f.json {
 		write = report.WriteJSON
 	}
-	if err = errors.Join(err, write(os.Stdout), saveReport(clean, report.Clean)); junit != nil {
+	if err = errors.Join(err, write(os.Stdout), saveReport(clean, report.Clean), f.checks.publish(report.Checked())); junit != nil {
 		err = errors.Join(err, report.WriteJUnit(junit), junit.Close())
 	}
 	if err == nil && len(report.Findings()) > 0 {
@@ -117,10 +123,11 @@ func (f *sweepFlags) prepare(flags *pflag.FlagSet, command []string) error {
 	}
 	o := &f.opts
 	o.Command, o.Progress = command, os.Stderr
+	o.Env = append(os.Environ(), annotateVariable+"=") // the sweep publishes each finding once
 	flags.Visit(func(flag *pflag.Flag) {
 		if slices.Contains(cleanRunFlags, flag.Name) {
 			o.CleanFlags = append(o.CleanFlags, spell(flag)...)
-		} else if slices.Contains(f.ofRun, flag.Name) && flag.Name != "report" && flag.Name != "seed" {
+		} else if slices.Contains(f.ofRun, flag.Name) && !slices.Contains(notPassedOn, flag.Name) {
 			o.Flags = append(o.Flags, spell(flag)...)
 		}
 	})

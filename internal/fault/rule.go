@@ -93,9 +93,10 @@ func parse(text string) (Rule, error) {
 	for _, word := range words[1:] {
 		typed, value, hasValue := strings.Cut(word, "=")
 		name := fold(typed)
-		if name == "device" {
+		switch name {
+		case "device":
 			name = "dev"
-		} else if name == "node" || name == "nodes" {
+		case "node", "nodes":
 			name = action.nodeKey()
 		}
 		if !slices.Contains(allowed, name) {

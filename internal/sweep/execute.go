@@ -68,7 +68,7 @@ func (s *sweeper) execute(ctx context.Context, j job) (*run, error) {
 
 	own := []string{"run", "--report", reportPath, "--" + LogFlag, logPath}
 	cmd := exec.Command(s.Gsiwd, slices.Concat(own, j.flags, []string{"--"}, s.Command)...)
-	cmd.Env = append(os.Environ(), mark)
+	cmd.Env = slices.Concat(s.Env, []string{mark})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 
 	// With a pipe of our own, Wait does not wait for programs left in the background.

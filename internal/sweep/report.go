@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"gsiw/control"
+	"gsiw/internal/check"
 	"gsiw/internal/daemon"
 )
 
@@ -31,6 +32,20 @@ type Report struct {
 // Findings returns the crashes, the hangs and what --check has brought out.
 func (r *Report) Findings() []Result {
 	return slices.DeleteFunc(slices.Clone(r.Results), func(r Result) bool { return !r.Outcome.bad() })
+}
+
+// Checked returns the findings of the clean run and the errors of the others, each once.
+func (r *Report) Checked() (all []check.Finding) {
+	seen := map[string]bool{}
+	for _, result := range slices.Concat([]Result{{Errors: r.Clean.Findings}}, r.Results) {
+		for _, f := range result.Errors {
+			found := daemon.FindingOf(f)
+			if key := fmt.Sprint(found.Code, found.Severity, found.Comm, found.Sites); !seen[key] {
+				seen[key], all = true, append(all, found)
+			}
+		}
+	}
+	return all
 }
 
 func (r *Report) count(o Outcome) (n int) {

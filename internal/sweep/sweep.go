@@ -36,6 +36,7 @@ type Options struct {
 	Flags      []string // of each `gsiwd run`
 	CleanFlags []string // added for the clean run
 	Command    []string
+	Env        []string
 	Seed       uint64
 	Seeded     bool // every run depends on Seed, and not just those with a random fault
 	Check      bool // the runs have --check
