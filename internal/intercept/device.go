@@ -24,12 +24,12 @@ func (c *call) openNode(name string, node unix.Stat_t, flags int) result {
 			_ = c.tracer.follow(c.thread()) // if not, its status stays unknown
 		}
 	}
-	c.files.reap()
+	c.files.reap(c.server)
 	file, err := c.kernel.Open(c, name)
 	if err != nil {
 		return status(err)
 	}
-	fd, err := c.files.add(file, c.process, node, flags)
+	fd, err := c.files.add(file, c, node, flags)
 	if err != nil {
 		return status(err)
 	}
@@ -78,7 +78,7 @@ func (c *call) write() result {
 	if t.file.isPipe {
 		// Reaping waits for calls in progress, so this must not be one.
 		t.done()
-		c.files.reapPipes()
+		c.files.reapPipes(c.server)
 		if !t.file.use() {
 			return status(unix.EBADF)
 		}

@@ -23,6 +23,7 @@ type openFile struct {
 	uapi.File
 	id     uapi.FileID
 	opener *procmem.Process
+	server *server     // of the opener
 	node   unix.Stat_t // what fstat shows
 	isPipe bool
 	// own is our description of the backing: a pipe's write end, or the one on
@@ -69,7 +70,7 @@ func newFileTable() (*fileTable, error) {
 	}
 	go func() {
 		for awaitReadable(t.epoll) {
-			t.reapPipes()
+			t.releaseClosedPipes()
 		}
 	}()
 	return t, nil
@@ -77,13 +78,13 @@ func newFileTable() (*fileTable, error) {
 
 // add takes over a file, and returns a first description of it for a program.
 // If it fails, it releases the file.
-func (t *fileTable) add(file uapi.File, opener *procmem.Process, node unix.Stat_t, flags int) (int, error) {
+func (t *fileTable) add(file uapi.File, opener *call, node unix.Stat_t, flags int) (int, error) {
 	f, err := newOpenFile(file, node)
 	if err != nil {
 		file.Release()
 		return 0, err
 	}
-	f.opener = opener
+	f.opener, f.server = opener.process, opener.server
 	fd, err := f.describe(flags)
 	if err == nil {
 		if err = t.follow(f); err == nil {
@@ -201,10 +202,19 @@ func (t *fileTable) release(f *openFile) {
 // reap releases at once every file that has been closed. On Linux that is done
 // by the time close returns, so we catch up before a call that could tell, such
 // as binding the port that the closed file held.
-func (t *fileTable) reap() {
-	t.reapPipes()
+//
+// Before a call, s is its server. Only that machine's files matter then, and so as
+// to keep the call quick, some of very many arenas are left to their waiting threads.
+func (t *fileTable) reap(s *server) {
+	const maxLooks = 64
+	t.reapPipes(s)
+	var arenas []*openFile
 	t.mu.RLock()
-	arenas := slices.Collect(maps.Values(t.arenas))
+	for _, f := range t.arenas {
+		if s == nil || f.server == s && len(arenas) < maxLooks {
+			arenas = append(arenas, f)
+		}
+	}
 	t.mu.RUnlock()
 	for _, f := range arenas {
 		if f.use() {
@@ -219,8 +229,12 @@ func (t *fileTable) reap() {
 
 // reapPipes is the part of reap that precedes each write to a pipe. Its cost
 // grows with the parked writes, but not with the open files.
-func (t *fileTable) reapPipes() {
-	t.parked.dropDead()
+func (t *fileTable) reapPipes(s *server) {
+	t.parked.dropDead(s)
+	t.releaseClosedPipes()
+}
+
+func (t *fileTable) releaseClosedPipes() {
 	t.reapMu.Lock()
 	defer t.reapMu.Unlock()
 	var event [1]unix.EpollEvent

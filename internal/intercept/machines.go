@@ -81,7 +81,7 @@ func (m Machines) Stopped(sig unix.Signal) {
 }
 
 // Release returns once the files of the processes that have ended are released.
-func (m Machines) Release() { m.server.files.reap() }
+func (m Machines) Release() { m.server.files.reap(nil) }
 
 // End gives Wait its status, and kills whatever is left.
 func (m Machines) End(status Status) {

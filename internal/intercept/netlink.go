@@ -224,7 +224,7 @@ func (c *call) request(s *netlinkSocket, parts []iovec) result {
 		}
 		request = append(request, data...)
 	}
-	c.files.reap()
+	c.files.reap(c.server)
 	c.once = true
 	return returns(len(request), s.deliver(c.kernel.Netlink(c, request)))
 }

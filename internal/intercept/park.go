@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// signalDelay is the longest that a parked call keeps a signal waiting.
+	// signalDelay is the longest that a parked call keeps a signal waiting, while few are parked.
 	signalDelay = 5 * time.Millisecond
 	// retryDelay is the pause before another look at something in flux.
 	retryDelay = 100 * time.Microsecond
@@ -60,16 +60,26 @@ func (s *parkedSet) remove(w *parkedWrite) {
 	delete(s.writes, w)
 }
 
-// dropDead lets go of the files of callers that were killed while they waited.
-func (s *parkedSet) dropDead() {
+// dropDead lets go of the files of callers that were killed while they waited: those
+// of one server, or with nil of all.
+func (s *parkedSet) dropDead(of *server) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for w := range s.writes {
-		if !w.listener.waiting(w.id) {
+		if (of == nil || w.server == of) && !w.listener.waiting(w.id) {
 			_ = w.ready.Close()
 			delete(s.writes, w)
 		}
 	}
+}
+
+// delay returns how soon to look for a signal again. It keeps the cost of looking
+// level as more calls are parked, as one is on each node of an idle cluster.
+func (s *parkedSet) delay() time.Duration {
+	const few, longest = 8, 200 * time.Millisecond
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return min(longest, signalDelay*time.Duration(1+len(s.writes)/few))
 }
 
 // park answers a write later, from a goroutine of its own.
@@ -104,7 +114,7 @@ func (c *call) park(data []byte) result {
 // cancelled thread would take that to its grave.
 func (w *parkedWrite) wait() result {
 	for {
-		_ = w.ready.SetReadDeadline(time.Now().Add(signalDelay))
+		_ = w.ready.SetReadDeadline(time.Now().Add(w.files.parked.delay()))
 		readable := awaitReadable(w.ready)
 		switch state := w.state(); {
 		case !w.listener.waiting(w.id):

@@ -225,7 +225,7 @@ func (t *Tree) killStranded(lost <-chan struct{}) {
 // Wait waits for the command itself to end, and for the release of what it held.
 func (t *Tree) Wait() Status {
 	<-t.ended
-	t.server.files.reap()
+	t.server.files.reap(nil)
 	return t.status
 }
 
