@@ -137,6 +137,9 @@ func build(t testing.TB, name string, command func(out string) *exec.Cmd) string
 	t.Helper()
 	out := filepath.Join(binDir, name)
 	once, _ := builds.LoadOrStore(name, sync.OnceValue(func() error {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(out), 0o755), os.Chmod(filepath.Dir(out), 0o755)); err != nil {
+			return err
+		}
 		cmd := command(out)
 		if text, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%v: %w\n%s", cmd, err, text)
@@ -193,7 +196,8 @@ func C(t testing.TB, name string, flags ...string) string {
 func Compile(t testing.TB, compiler, file string, flags ...string) string {
 	t.Helper()
 	path := Tool(t, compiler)
-	return build(t, fmt.Sprintf("%s-%x", filepath.Base(file), crc32.ChecksumIEEE(fmt.Append(nil, path, flags))), func(out string) *exec.Cmd {
+	name, _, _ := strings.Cut(filepath.Base(file), ".") // which rules and findings know it by
+	return build(t, fmt.Sprintf("%x/%s", crc32.ChecksumIEEE(fmt.Append(nil, path, flags)), name), func(out string) *exec.Cmd {
 		return exec.Command(path, append([]string{"-O1", "-Wall", "-Werror", "-o", out, filepath.Join("c", file)}, flags...)...)
 	})
 }
