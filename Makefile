@@ -18,7 +18,7 @@ TAGS := full,interop,soak,bench
 
 UNIT_PACKAGES = $(shell GOWORK=off $(GO) list ./... | grep -v '^gsiw/tests')
 
-.PHONY: build fuzz install dist demo deps test test-full test-race soak interop bench lint cross clean
+.PHONY: build fuzz install dist demo deps test test-full test-checked test-race soak interop bench lint cross clean
 
 build:
 	$(BUILD) -o bin/gsiwd ./cmd/gsiwd
@@ -55,6 +55,11 @@ test-full: deps
 	core=$$(scripts/install-rdma-core $(NEW_RDMA_CORE) ucx=$(NEW_UCX)) && \
 		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -run '^Test(Provider|Verbs)' ./tests && \
 		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -tags full -run 'Frameworks/./^ucx|Gloo' ./tests
+
+# The programs of docs/compatibility.md under --check, on every profile.
+CHECKED := ^Test(Full)?(Frameworks|ProviderPrograms|CMPrograms|CMMulticast|GlooAllreduce|MPICH|CephPutAndGet|QEMUMigration)$$
+test-checked: deps
+	GSIW_TEST_CHECK=1 $(GO) test -count=1 -timeout 45m -tags full -run '$(CHECKED)' ./tests
 
 # Real programs under load, on every profile. GSIW_SOAK_SCALE=0.1 cuts each count to a tenth.
 soak:

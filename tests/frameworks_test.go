@@ -41,7 +41,8 @@ var frameworks = []framework{
 	// rc_bw makes fewer sends than there are receives: qperf has no flow control, and iWARP no RNR.
 	{"qperf_bw", "empty_sq", true, 100 * 65536, qperf("-n 100", "rc_bw")},
 	{"qperf_read", "empty_sq", false, 65536, qperf("-t 1", "rc_rdma_read_bw", "rc_rdma_read_lat")},
-	{"qperf_lat", "", false, 4, qperf("-t 1", "rc_lat", "rc_rdma_write_poll_lat")},
+	{"qperf_lat", "", false, 4, qperf("-t 1", "rc_lat")},
+	{"qperf_poll_lat", "empty_rq", false, 4, qperf("-t 1", "rc_rdma_write_poll_lat")},
 	{"qperf_bi_bw", "roce", false, 65536, qperf("-t 1", "rc_bi_bw")},
 	{"qperf_write", "empty_sq roce write_imm", false, 65536, qperf("-t 1", "rc_rdma_write_bw", "rc_rdma_write_lat")},
 	{"qperf_atomics", "empty_sq atomics", false, 0, qperf("-t 1", "ver_rc_compare_swap", "ver_rc_fetch_add")},

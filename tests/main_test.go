@@ -9,9 +9,11 @@ import (
 	"gsiw/tests/internal/harness"
 )
 
-// GSIW_TEST_CHECK=1 runs every program under --check.
+// checkingAll runs every program under --check.
+var checkingAll = os.Getenv("GSIW_TEST_CHECK") != ""
+
 func TestMain(m *testing.M) {
-	if os.Getenv("GSIW_TEST_CHECK") != "" {
+	if checkingAll {
 		harness.CheckAll(listedFindings())
 	}
 	os.Exit(harness.Main(m))

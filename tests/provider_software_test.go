@@ -27,6 +27,7 @@ var softwareProviders = []provider{
 			"resize_cq":    "the provider has no resize_cq",
 			"resize_srq":   "the provider cannot map a new ring",
 			"reset_check":  "the provider does not check the state",
+			"empty_rq":     "the provider cannot map a receive queue of no entries, on Linux too",
 			"empty_sq":     "Linux's siw refuses a QP with no send queue",
 			"odp":          "Linux's siw has no on-demand paging",
 			"rings_always": "the provider rings only if the send queue seems idle",

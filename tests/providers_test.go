@@ -87,6 +87,9 @@ func (p provider) omissions(t *testing.T) map[string]string {
 		all["xrc"] = "the device has no XRC"
 	}
 	maps.Copy(all, p.without)
+	if checkingAll {
+		all["send_lat_events"] = "--check shows a bug of perftest's: see docs/compatibility.md"
+	}
 	for word, version := range p.lostIn {
 		if rdmaCoreVersion(t) < version {
 			delete(all, word)
