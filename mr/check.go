@@ -11,7 +11,10 @@ type Span struct {
 // Local checks an SGE that a QP of this domain reads (need is 0) or writes
 // (need is LocalWrite), and returns where its byte at offset is.
 func (pd *PD) Local(sge verbs.SGE, offset int, need verbs.Access) (Span, *verbs.Failure) {
-	g, f := pd.lookupRegion(sge.LKey)
+	g, f := pd.lookup(sge.LKey, false)
+	if f == nil && g.region == nil && g.access&verbs.LocalKey == 0 {
+		g, f = pd.lookupRegion(sge.LKey)
+	}
 	if f != nil {
 		return Span{}, f
 	}

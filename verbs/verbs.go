@@ -101,7 +101,8 @@ const (
 	FlushGlobal
 	FlushPersistent
 
-	TwoKeys Access = 1 << 31 // a region's R_Key is the Twin of its L_Key; libibverbs has none
+	LocalKey Access = 1 << 30 // of a window whose key serves in an SGE too; libibverbs has none
+	TwoKeys  Access = 1 << 31 // a region's R_Key is the Twin of its L_Key; libibverbs has none
 )
 
 func name[T ~uint8](v T, names []string) string {

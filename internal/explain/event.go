@@ -54,7 +54,7 @@ const (
 
 func (e *Event) way() way {
 	switch e.Kind {
-	case trace.KindVerb, trace.KindDoorbell, trace.KindWQE:
+	case trace.KindVerb, trace.KindFirmware, trace.KindDoorbell, trace.KindWQE:
 		return down
 	case trace.KindCQE, trace.KindEvent, trace.KindCMEvent:
 		return up

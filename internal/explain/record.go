@@ -20,6 +20,7 @@ import (
 var tellers = map[trace.Kind]func(*trace.Record, *Event){
 	trace.KindDevice:   tellDevice,
 	trace.KindVerb:     tellVerb,
+	trace.KindFirmware: func(r *trace.Record, e *Event) { e.Text = "firmware command " + r.Op },
 	trace.KindState:    tellState,
 	trace.KindDoorbell: tellDoorbell,
 	trace.KindWQE:      tellWQE,

@@ -41,6 +41,7 @@ const (
 	VerbModifySRQ
 	VerbQuerySRQ
 	VerbDestroySRQ
+	VerbDEVX // whatever of mlx5's DEVX has no other verb
 	VerbOpenXRCD
 	VerbCloseXRCD
 	VerbOpenQP
@@ -77,7 +78,7 @@ var verbNames = [NumVerbs]string{
 	VerbModifyCQ: "modify_cq", VerbReqNotifyCQ: "req_notify_cq", VerbDestroyCQ: "destroy_cq",
 	VerbCreateQP: "create_qp", VerbQueryQP: "query_qp", VerbModifyQP: "modify_qp", VerbDestroyQP: "destroy_qp",
 	VerbAttachMcast: "attach_mcast", VerbDetachMcast: "detach_mcast", VerbCreateSRQ: "create_srq",
-	VerbModifySRQ: "modify_srq", VerbQuerySRQ: "query_srq", VerbDestroySRQ: "destroy_srq",
+	VerbModifySRQ: "modify_srq", VerbQuerySRQ: "query_srq", VerbDestroySRQ: "destroy_srq", VerbDEVX: "devx",
 	VerbOpenXRCD: "open_xrcd", VerbCloseXRCD: "close_xrcd", VerbOpenQP: "open_qp",
 
 	VerbCreateID: "rdma_create_id", VerbDestroyID: "rdma_destroy_id", VerbBindAddr: "rdma_bind_addr",

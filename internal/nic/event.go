@@ -104,6 +104,12 @@ type (
 		Verb fault.Verb
 		Err  error
 	}
+	// Commanded is a command of the card's firmware, with its answer. It comes between those two.
+	Commanded struct {
+		Origin
+		Name  string
+		Entry trace.Entry
+	}
 	// Created is a new object: the one field that is set, or else the QP of its Origin.
 	Created struct {
 		Origin

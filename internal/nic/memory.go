@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"errors"
 	"syscall"
 
 	"gsiw/mr"
@@ -184,6 +185,7 @@ type MW struct {
 	num  uint32
 	kind mr.WindowType
 	core *mr.Window
+	own  *mr.Region // of an indirect key
 }
 
 // AllocMW makes an unbound memory window.
@@ -208,6 +210,28 @@ func (pd *PD) AllocMW(kind mr.WindowType) (w *MW, err error) {
 	return w, nil
 }
 
+// AllocIndirect makes a window onto a region that nothing else can name. Its key
+// has the given tag, and is an L_Key too. The layout's Memory may be made of others.
+func (pd *PD) AllocIndirect(l mr.Layout, tag uint8) (*MW, error) {
+	w, err := pd.AllocMW(mr.Type1)
+	if err != nil {
+		return nil, err
+	}
+	b := verbs.Binding{Window: w.Key(), NewKey: verbs.Key(tag), Addr: l.IOVA, Length: l.Length, Access: l.Access | verbs.LocalKey}
+	l.Access = verbs.LocalWrite | verbs.WindowBind
+	if w.own, err = pd.core.Register(l); err != nil {
+		return nil, errors.Join(err, w.Destroy())
+	}
+	b.Region = w.own.Key()
+	pd.core.Bind(0, &b) // which has all that it needs
+	return w, nil
+}
+
+// Locate checks an SGE against the domain's keys.
+func (pd *PD) Locate(sge verbs.SGE, need verbs.Access) (mr.Span, *verbs.Failure) {
+	return pd.core.Local(sge, 0, need)
+}
+
 // Key returns the window's current R_Key.
 func (w *MW) Key() verbs.Key { return w.core.Key() }
 
@@ -219,7 +243,9 @@ func (w *MW) tiedTo(q *QP) bool {
 
 // Destroy frees the window, bound or not.
 func (w *MW) Destroy() error {
-	w.core.Free()
+	if w.core.Free(); w.own != nil {
+		_ = w.own.Deregister() // fails only if the program has guessed its key, and bound to it
+	}
 	w.pd.users--
 	delete(w.pd.ctx.mws, w.num)
 	delete(w.pd.ctx.registry.mws.used, w.num)

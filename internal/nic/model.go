@@ -54,6 +54,12 @@ const (
 	AllFeatures = FeatureXRC - 1
 )
 
+// The features that only mlx5 has.
+const (
+	FeatureDEVX Feature = 1 << 29 // programs can send commands to the firmware
+	FeatureDC   Feature = 1 << 30
+)
+
 // Model is what a kind of device can do.
 //
 // Objects are numbered from FirstNumber to below FirstNumber plus their limit,
@@ -99,7 +105,7 @@ func (m Model) Without(f Feature) Model {
 		l.MaxMcastGrp, l.MaxMcastQPAttach, l.MaxTotalMcastQPAttach = 0, 0, 0
 	}
 	if !m.Has(FeatureSRQ) {
-		m.Features &^= FeatureResizeSRQ | FeatureXRC
+		m.Features &^= FeatureResizeSRQ | FeatureXRC | FeatureDC
 		l.MaxSRQ, l.MaxSRQWR, l.MaxSRQSGE = 0, 0, 0
 	}
 	if !m.Has(FeatureAtomics) {

@@ -90,6 +90,10 @@ func (t *tracer) Observe(event nic.Event) {
 		made.Kind, made.Op, made.Device, made.PID = trace.KindVerb, e.Verb.String(), r.Device, r.PID
 		made.Node, made.QPN = r.Node, max(made.QPN, r.QPN)
 		t.release(withError(&made, e.Err))
+	case nic.Commanded:
+		r.Kind, r.Op, r.Bytes, r.Parts = trace.KindFirmware, e.Name, e.Entry.Bytes, e.Entry.Parts
+		t.add(r, e.Entry.Layouts...)
+		return
 	case inject.Fired:
 		s := e.Subject
 		r = trace.Record{

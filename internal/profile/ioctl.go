@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"gsiw/internal/fault"
+	"gsiw/internal/nic"
 	"gsiw/verbs"
 )
 
@@ -70,15 +71,28 @@ type Ioctl interface {
 	// Destroy takes an Object out of the table, unless that refuses.
 	Destroy(AttrID) error
 
+	// Checker has the queues that a method makes checked, as those of the verbs are.
+	Checker() Checker
+
 	// NewChannel returns a descriptor from which the program reads cookies of 8 bytes.
 	// Subscribe returns a function that queues one there, unless it is still unread.
 	NewChannel(AttrID) error
 	Subscribe(channel AttrID, cookie uint64) (raise func(), err error)
 }
 
+// Checker returns the rings to give the engine, which without --check are the same.
+type Checker interface {
+	CQ(*CQSpec, nic.CQRing) nic.CQRing
+	SRQ(*SRQSpec, nic.RecvRing) nic.RecvRing
+	QP(*QPSpec, nic.SendRing, nic.RecvRing) (nic.SendRing, nic.RecvRing)
+	// Modify comes before a change to a QP.
+	Modify(*nic.QP)
+}
+
 // Object is one of a driver's own. When the program leaves it behind, only Close
 // is called: after the engine's objects have gone, and newest first.
 type Object interface {
+	Core() any      // the engine's object behind it, or else itself
 	Destroy() error // may refuse
 	Close()
 }

@@ -142,6 +142,8 @@ const copyOnFork nic.Feature = 1 << 31
 var features = map[string]nic.Feature{
 	"copy_on_fork": copyOnFork,
 	"atomics":      nic.FeatureAtomics,
+	"dc":           nic.FeatureDC,
+	"devx":         nic.FeatureDEVX,
 	"multicast":    nic.FeatureMulticast,
 	"mw":           nic.FeatureWindows | nic.FeatureWindows2,
 	"mw1":          nic.FeatureWindows,

@@ -28,9 +28,10 @@ type Kind string
 
 // The kinds of record.
 const (
-	KindDevice   Kind = "device" // it appears or goes, or a port changes
-	KindVerb     Kind = "verb"   // a uverbs or rdma_cm command
-	KindState    Kind = "state"  // of a QP
+	KindDevice   Kind = "device"   // it appears or goes, or a port changes
+	KindVerb     Kind = "verb"     // a uverbs or rdma_cm command
+	KindFirmware Kind = "firmware" // a command that the verb before it has passed on, with its answer
+	KindState    Kind = "state"    // of a QP
 	KindDoorbell Kind = "doorbell"
 	KindWQE      Kind = "wqe"    // the device takes a send or receive request
 	KindPacket   Kind = "packet" // RoCEv2

@@ -74,8 +74,13 @@ type createQPReq struct {
 // The flags of a QP. A program tests each CQE for scattered data, so the device need never scatter.
 const (
 	qpScatter     = 1 << 1
+	qpTarget      = 1 << 4
+	qpInitiator   = 1 << 5
 	qpScatterSend = 1 << 8
 	qpNamesUAR    = 1 << 10
 
-	harmlessQPFlags = qpScatter | qpScatterSend | qpNamesUAR
+	knownQPFlags = qpScatter | qpTarget | qpInitiator | qpScatterSend | qpNamesUAR
 )
+
+// modifyQPResp tells a DC target its number, when it moves to RTR.
+type modifyQPResp struct{ Length, Number uint32 }

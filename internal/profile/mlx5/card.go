@@ -40,6 +40,7 @@ const (
 
 func newModel(t verbs.Transport) nic.Model {
 	m := nic.FullModel(t).Without(nic.FeatureODP | nic.FeatureSQD)
+	m.Features |= nic.FeatureDEVX | nic.FeatureDC
 	m.Opcodes = qp.Opcodes(slices.Collect(maps.Keys(prm.Opcodes))...)
 	failures := slices.Sorted(maps.Keys(prm.Syndromes))
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = failures, failures, true
@@ -73,7 +74,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		Width:           2,  // 4X
 		Speed:           32, // EDR
 		Open:            open,
-		Methods:         uarMethods,
+		Methods:         methods,
 		RoCEv1:          true,
 		HWCounters:      roceCounters,
 	}

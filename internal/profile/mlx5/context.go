@@ -16,7 +16,14 @@ type context struct {
 	profile.Base
 	env   *profile.Env
 	rings *ring.Owner
-	uars  map[uint32]*uar
+	devx  bool
+
+	// What firmware commands can name.
+	uars     map[uint32]*uar
+	umems    map[uint32]*umem
+	cqs      map[uint32]*nic.CQ
+	srqs     map[uint32]*nic.SRQ
+	lastUMEM uint32
 }
 
 func unsupported(format string, args ...any) error {
@@ -28,9 +35,9 @@ func invalid(format string, args ...any) error { return verbs.Errorf(syscall.EIN
 func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 	req := profile.Load[contextReq](c.In)
 	switch {
-	case req.Flags&contextDEVX != 0:
+	case req.Flags&contextDEVX != 0 && !env.Model().Has(nic.FeatureDEVX):
 		return nil, profile.Routine{Err: unsupported("%s has no DEVX", env.Device().Name())} // every open asks for it first
-	case req.Flags != 0:
+	case req.Flags&^contextDEVX != 0:
 		return nil, unsupported("the context's flags %#x are unknown", req.Flags)
 	case req.LibraryCaps&libraryDynamicUAR == 0 || req.MaxCQEVersion < cqeVersion:
 		return nil, unsupported("the mlx5 provider is older than rdma-core 29, and cannot allocate its own UARs")
@@ -50,10 +57,15 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 		CQEVersion: cqeVersion, Commands: answersCreateAH, ClockInfo: clockInfoV1,
 		LogUARSize: uint32(bits.TrailingZeros(ring.UARSize)), UARsPerPage: 1,
 	})
-	return &context{env: env, rings: rings, uars: map[uint32]*uar{}}, nil
+	return &context{
+		env: env, rings: rings, devx: req.Flags != 0,
+		uars: map[uint32]*uar{}, umems: map[uint32]*umem{}, cqs: map[uint32]*nic.CQ{}, srqs: map[uint32]*nic.SRQ{},
+	}, nil
 }
 
 func (x *context) Close() { x.rings.Close() }
+
+func (x *context) ethernet() bool { return x.env.Model().Transport == verbs.RoCE }
 
 func (x *context) AllocPD(c *profile.Call, pd *nic.PD) error {
 	profile.Store(c.Out, numberResp{pd.Num()})

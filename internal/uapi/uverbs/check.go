@@ -18,6 +18,8 @@ func coreOf(o uobject) any {
 		return o.AH
 	case *sharedQueue:
 		return o.SRQ
+	case *driverObject:
+		return o.Core()
 	case *completionQueue:
 		return o.CQ
 	}

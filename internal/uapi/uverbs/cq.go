@@ -76,6 +76,9 @@ func (c *call) channel(fd int) (*eventQueue, error) {
 }
 
 func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
+	// A card would have taken the arms and run the requests that came before this call.
+	c.dev.Fabric().Poll()
+	c.unlocked(func() {})
 	q, err := lookup[*completionQueue](c, req.CQ)
 	if err != nil {
 		return resizeCQResp{}, err

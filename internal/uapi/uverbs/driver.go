@@ -1,6 +1,10 @@
 package uverbs
 
-import "gsiw/internal/profile"
+import (
+	"gsiw/internal/nic"
+	"gsiw/internal/profile"
+	"gsiw/internal/uapi"
+)
 
 // findDriverMethod returns a method of the card's own, or nil.
 func (f *File) findDriverMethod(id methodID) *method {
@@ -76,3 +80,23 @@ func (d driverCall) Subscribe(id attrID, cookie uint64) (func(), error) {
 		}
 	}, err
 }
+
+func (d driverCall) Checker() profile.Checker { return driverChecker{d.c} }
+
+// driverChecker is a profile.Checker. Such queues have the sizes that the program gave them.
+type driverChecker struct{ *call }
+
+func (c driverChecker) CQ(spec *profile.CQSpec, ring nic.CQRing) nic.CQRing {
+	ring, _ = c.check.CQ(c.ctx, spec.CQ, ring, spec, spec.Entries, uapi.FileID{})
+	return ring
+}
+
+func (c driverChecker) SRQ(spec *profile.SRQSpec, ring nic.RecvRing) nic.RecvRing {
+	return c.check.SRQ(c.ctx, spec, ring, spec.SRQAttr, &spec.SRQAttr)
+}
+
+func (c driverChecker) QP(spec *profile.QPSpec, sq nic.SendRing, rq nic.RecvRing) (nic.SendRing, nic.RecvRing) {
+	return c.check.QP(spec, sq, rq, spec.Cap, &spec.Cap)
+}
+
+func (c driverChecker) Modify(q *nic.QP) { c.check.Modify(q) }

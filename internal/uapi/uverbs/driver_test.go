@@ -15,6 +15,8 @@ type testObject struct {
 	closed *[]byte
 }
 
+func (o testObject) Core() any { return o }
+
 func (testObject) Destroy() error { return nil }
 func (o testObject) Close()       { *o.closed = append(*o.closed, o.name) }
 

@@ -17,6 +17,8 @@ type CQConfig struct {
 	Place
 	// IgnoreOverrun writes on without a look at the consumer's record, which UCX then never updates.
 	IgnoreOverrun bool
+	// Resizable keeps a slot free, for the entry that Resize adds.
+	Resizable bool
 	// UnreadEvents is as in profile.CQSpec, or nil if the queue's events go nowhere.
 	UnreadEvents func() int
 }
@@ -28,6 +30,7 @@ type CQ struct {
 	cqes          dma.Writer
 	record        counter
 	ignoreOverrun bool
+	spare         uint32 // slots that are kept free
 
 	consumed uint32 // the consumer has got at least this far
 	warned   bool
@@ -40,6 +43,9 @@ const cqName = "the completion queue"
 // NewCQ returns the ring of a completion queue.
 func (o *Owner) NewCQ(core *nic.CQ, cfg CQConfig) (q *CQ, err error) {
 	q = &CQ{owner: o, core: core, record: cfg.counter(cqName, prm.Consumed), ignoreOverrun: cfg.IgnoreOverrun}
+	if cfg.Resizable {
+		q.spare = 1
+	}
 	q.word = cfg.counter(cqName, prm.ArmWord)
 	q.cqes, err = cqWriter(cfg.Place)
 	if err = cmp.Or(err, q.record.check(), q.word.check()); err != nil {
@@ -95,10 +101,9 @@ func (q *CQ) holds(n uint32) bool {
 // Pending implements cq.Ring.
 func (q *CQ) Pending() bool { return !q.holds(0) }
 
-// Push implements cq.Ring. It keeps a slot free for the entry that Resize adds.
+// Push implements cq.Ring.
 func (q *CQ) Push(c *verbs.Completion) bool {
-	const slots = 2
-	if !q.ignoreOverrun && (q.cqes.Len < slots || !q.holds(q.cqes.Len-slots)) {
+	if room := q.cqes.Len - q.spare; !q.ignoreOverrun && (room == 0 || !q.holds(room-1)) {
 		return false
 	}
 	q.last = q.stage()

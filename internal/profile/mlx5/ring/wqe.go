@@ -117,9 +117,13 @@ func (p *parser) remote(wr *verbs.SendWR) {
 }
 
 func (p *parser) destination(wr *verbs.SendWR) {
-	if p.Type == verbs.UD {
+	switch p.Type {
+	case verbs.UD:
 		av := p.take(prm.AV)
 		wr.Dest = verbs.Destination{QPN: verbs.QPN(prm.AVQPN.Get(av)), QKey: verbs.QKey(prm.AVQKey.Get(av)), Addr: p.address(av)}
+	case verbs.DCI:
+		av := p.take(prm.AV)
+		wr.Dest = verbs.Destination{QPN: verbs.QPN(prm.AVQPN.Get(av)), DCKey: prm.AVDCKey.Get(av), Addr: p.address(av)}
 	}
 }
 
