@@ -208,7 +208,7 @@ var dataOps = [...]messageOps{
 // each datagram is held against that of its port, and is never split.
 func (q *QP) segmentSize() int {
 	if q.cfg.Type == verbs.UD {
-		return verbs.MTU4096.Bytes()
+		return max(verbs.MTU4096.Bytes(), q.opts.MaxDatagram)
 	}
 	return q.attr.PathMTU.Bytes()
 }
@@ -276,7 +276,7 @@ func (q *QP) emitDatagram(w *wqe) *verbs.Failure {
 		w.fail(verbs.LocQPOpErr, failure(verbs.CauseMalformed, "%v", err))
 		return nil
 	}
-	if mtu := path.MTU.Bytes(); w.length > mtu {
+	if mtu := max(path.MTU.Bytes(), q.opts.MaxDatagram); w.length > mtu {
 		w.fail(verbs.LocLenErr, failure(verbs.CauseLength, "a datagram of %d bytes is above the MTU of %d", w.length, mtu))
 		return nil
 	}

@@ -21,7 +21,7 @@ func TestFullEfaOnNewLibfabric(t *testing.T) {
 			OK().Contains("checked 4 ranks")
 		checkSent(t, p.Server, mpiPayload)
 	})
-	for endpoint, size := range map[string]string{"rdm": "4096", "dgram": "1024"} {
+	for endpoint, size := range map[string]string{"rdm": "8192", "dgram": "1024"} {
 		t.Run(endpoint, func(t *testing.T) {
 			p := harness.NewPair(t, harness.OneDevice, "efa,reorder=on")
 			p.NeedNamespace()
@@ -60,18 +60,18 @@ func TestFullEfaMPIOnNodes(t *testing.T) {
 	}
 }
 
-// The generic tests need RC.
+// Generic tests skip what needs RC.
 func TestFullEfaPyverbs(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
 	runner := s.WriteFile("run.py", readSource(t, "pyverbs/run.py"))
-	verdicts := pyverbsVerdicts(s.Run("--device efa", runner, "--dev", "efa_0", "--gid", "0", "--only", "test_efa").OK().Stdout)
+	verdicts := pyverbsVerdicts(s.Run("--device efa", runner, "--dev", "efa_0", "--gid", "0").OK().Stdout)
 	for name, verdict := range verdicts {
-		if verdict != "pass" {
+		if verdict != "pass" && (verdict != "skip" || strings.HasPrefix(name, "test_efa")) {
 			t.Errorf("%s: %s", name, verdict)
 		}
 	}
-	if len(verdicts) < 16 {
-		t.Errorf("%d tests ran", len(verdicts))
+	if verdicts["test_efa_srd.QPSRDTestCase.test_qp_ex_srd_send"] == "" {
+		t.Error("the tests of efa did not run")
 	}
 }

@@ -12,7 +12,7 @@ func TestProviderEfaIdentity(t *testing.T) {
 	t.Parallel()
 	harness.New(t).Run("--device efa", "sh", "-c", `ibv_devinfo -v; cd /sys/class/infiniband/efa_0
 		cat node_type ports/1/link_layer; echo gids ports/1/gids/*; basename $(realpath device/driver); ! rping -c -a 127.0.0.1`).OK().
-		Matches(`transport:\s+unspecified`, `link_layer:\s+Unspecified`, `max_msg_sz:\s+0x1000$`, `vendor_part_id:\s+61346`,
+		Matches(`transport:\s+unspecified`, `link_layer:\s+Unspecified`, `max_msg_sz:\s+0x22e0$`, `vendor_part_id:\s+61346`,
 			`^7: unspecified\nUnknown\ngids ports/1/gids/0\nefa$`)
 }
 
@@ -30,7 +30,7 @@ func TestProviderEfaExplain(t *testing.T) {
 	s.Run("--device efa --trace run.trace --pcap run.pcap", harness.C(t, "efa", "-lefa", "-libverbs")).OK()
 	for _, file := range []string{"run.trace", "run.pcap"} {
 		s.Exec("gsiwd", "explain", file).OK().Lacks("malformed", "missing before").
-			Matches(`SRD connect.*key 0x1234, MTU 4096`, `SRD accept`, `SRD send_only_imm.*context 1/1`, `SRD refuse`)
+			Matches(`SRD connect.*key 0x1234, MTU 4096`, `SRD accept`, `SRD send_last_imm.*context 1/1`, `SRD refuse`)
 	}
 }
 
@@ -65,4 +65,20 @@ func TestProviderEfaPrograms(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestProviderEfaLongDatagrams(t *testing.T) {
+	t.Parallel()
+	p := harness.NewPair(t, harness.OneDevice, "efa")
+	p.NeedNamespace()
+	efaPingpong(p, "", "dgram", "8192")
+	checkSent(t, p.Client, 5*8192)
+}
+
+func TestProviderEfaRidesOutLossBetweenDaemons(t *testing.T) {
+	t.Parallel()
+	p := harness.NewPair(t, harness.TwoDaemons, "efa", "--fault drop,prob=1% --fault reorder,prob=2% --fault duplicate,prob=2%")
+	p.NeedNamespace()
+	efaPingpong(p, "", "rdm", "262144")
+	checkSent(t, p.Client, 5*262144)
 }

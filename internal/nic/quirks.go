@@ -9,6 +9,8 @@ import (
 type Quirks struct {
 	// Shuffles has SRD start its requests in a random order.
 	Shuffles bool
+	// MaxDatagram is the longest send of UD or SRD, on a card whose MTU is above any that RoCE has.
+	MaxDatagram int
 	// RefusedAccess are the flags that neither a region nor a QP can have.
 	RefusedAccess verbs.Access
 	// DropsLongDatagrams is as in transport.Options.
@@ -31,5 +33,14 @@ type Quirks struct {
 var _ transport.Host = qpHost{}
 
 func (q qpHost) Options() transport.Options {
-	return transport.Options{DropsLongDatagrams: q.ctx.dev.Model().Quirks.DropsLongDatagrams}
+	return transport.Options{MaxDatagram: q.port.MaxDatagram(), DropsLongDatagrams: q.ctx.dev.Model().Quirks.DropsLongDatagrams}
+}
+
+// MaxDatagram returns that of the Quirks, or 0 if the port's MTU holds: it has been
+// lowered, or the packets go through a socket.
+func (p *Port) MaxDatagram() int {
+	if p.link.MTU < verbs.MTU4096 || p.Listen().IsValid() {
+		return 0
+	}
+	return p.dev.Model().Quirks.MaxDatagram
 }

@@ -56,7 +56,7 @@ func (q *QP) newTransport(cfg qp.Config) Transport {
 		q.plain = qp.New(cfg)
 		return q.plain
 	}
-	opts := peers.Options{DCKey: q.cfg.DCKey, Knows: q.Knows}
+	opts := peers.Options{DCKey: q.cfg.DCKey, Knows: q.Knows, MaxSend: q.port.MaxDatagram()}
 	opts.Refused = func(reason string) {
 		q.fabric().Emit(Note{Origin: q.origin(), What: "a request was refused", Reason: reason})
 	}

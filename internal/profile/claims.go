@@ -12,7 +12,7 @@ type Claims struct {
 	PortCaps   PortCaps
 
 	PageSizes    uint64 // a bit for each
-	MaxMessage   uint32 // or 0 for the port's MTU
+	MaxMessage   uint32 // or 0 for that of a datagram
 	MaxResRdAtom uint32
 	MaxPKeys     uint16
 	LID          uint16

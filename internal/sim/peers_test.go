@@ -43,6 +43,7 @@ func newMesh(w *world) *mesh {
 	m := &mesh{world: w, srd: w.chance(0.6), recvs: map[uint64]*buffer{}}
 	shuffles := w.chance(0.5)
 	for _, h := range slices.Concat(w.hosts[:], w.hosts[:]) {
+		h.dev.Model().Quirks.MaxDatagram = maxSend
 		if h.dev.Model().Quirks.Shuffles = shuffles; m.srd {
 			q := m.add(h, nic.QPConfig{Type: verbs.SRD})
 			q.post, m.senders, m.targets = q.PostRecv, append(m.senders, q), append(m.targets, q)
@@ -83,7 +84,7 @@ func (m *mesh) postSend() {
 	if !m.srd && m.chance(0.3) {
 		op = pick(m.world, verbs.FetchAdd, verbs.CompareSwap, verbs.BindWindow)
 	}
-	size := pick(m.world, 0, 1, 256, m.rand.IntN(4097))
+	size := pick(m.world, 0, 1, 256, m.rand.IntN(maxSend+1))
 	if op != verbs.SendImm && m.chance(0.05) {
 		size = m.rand.IntN(50_000)
 	}
@@ -114,7 +115,7 @@ func (m *mesh) postSend() {
 
 func (m *mesh) postRecvs(q *member) {
 	for ; q.owed > 0; q.owed-- {
-		b, id := q.host.alloc(4096), uint64(len(m.recvs))
+		b, id := q.host.alloc(maxSend), uint64(len(m.recvs))
 		b.free, m.recvs[id] = true, b
 		m.check(q.post(verbs.RecvWR{ID: id, SGEs: q.host.sges(b)}))
 	}

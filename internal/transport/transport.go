@@ -14,6 +14,8 @@ import (
 
 // Options adapt a qp.QP. The zero value is the specification's.
 type Options struct {
+	// MaxDatagram lets a datagram be longer than the port's MTU, up to so many bytes.
+	MaxDatagram int
 	// DropsLongDatagrams keeps a receive that is too short for a datagram, where
 	// otherwise it fails. One from an SRQ fails with REM_INV_REQ_ERR.
 	DropsLongDatagrams bool

@@ -115,6 +115,10 @@ func TestLatency(t *testing.T) {
 			trial: perftest(harness.OneDevice, profile, command, latency),
 		})
 	}
+	rows = append(rows, row{
+		name: "send_lat/efa", unit: "µs", peer: tcp, target: atMost(1), tail: atMost(10),
+		trial: perftest(harness.OneDevice, "efa", sendLat+" -c SRD", latency),
+	})
 	measure(t, *rounds, rows)
 }
 

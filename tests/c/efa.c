@@ -13,7 +13,7 @@
 #define EQUAL(got, want) equal(__LINE__, #got, got, want)
 #define CHECK(x) EQUAL(!!(x), 1)
 
-enum { QKEY = 0x1234, DEPTH = 64, SLOT = 4096, SIZE = DEPTH * SLOT, UNKNOWN_HANDLE = 0xffff };
+enum { QKEY = 0x1234, DEPTH = 64, SLOT = 8928, SIZE = DEPTH * SLOT, UNKNOWN_HANDLE = 0xffff };
 
 struct end {
 	struct ibv_pd *pd;

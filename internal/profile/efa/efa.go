@@ -40,6 +40,7 @@ const (
 	maxQP, maxCQ           = 1 << 13, 1 << 13
 	maxSendWR, maxRecvWR   = 1 << 12, 1 << 15
 	maxSendSGE, maxRecvSGE = 2, 3
+	mtu                    = 8928
 	maxRDMA                = 1 << 30
 )
 
@@ -47,6 +48,7 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	part := map[string]uint16{"efa1": 0xefa1, "efa2": 0xefa2}[options["part"]]
 	m := nic.FullModel(t).Without(nic.AllFeatures &^ (nic.FeatureUD | nic.FeatureSQD))
 	m.Unspecified, m.AckDelay, m.Quirks.Shuffles = true, 0, options["reorder"] == "on"
+	m.Quirks.MaxDatagram = mtu
 	m.Opcodes = qp.Opcodes(verbs.Send, verbs.SendImm, verbs.Read, verbs.Write, verbs.WriteImm)
 	failures := slices.Sorted(maps.Keys(statusCodes))[1:]
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = failures, failures, true

@@ -52,7 +52,7 @@ func TestSendWQEs(t *testing.T) {
 		for _, s := range wr.SGEs {
 			sges = append(sges, fmt.Sprintf("{%d %d %#06x}", s.Addr, s.Length, uint32(s.LKey)))
 		}
-		if got := fmt.Sprintln(wr.Opcode, sges, wr.Data, err); !strings.Contains(got, want) {
+		if got := fmt.Sprintf("%v %v %d %v", wr.Opcode, sges, wr.Data, err); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -83,7 +83,7 @@ func TestCQPhaseAndRoom(t *testing.T) {
 	c := verbs.Completion{ID: 0x102, Recv: true, Opcode: verbs.SendImm, QPN: 3, Length: 4, SrcQPN: 5, Imm: 6, SGID: verbs.GID{15: 7}}
 	for lap, flags := range []byte{0x0d, 0x0c, 0x0d} {
 		before := q.ring.Bytes[3]
-		if !q.Push(&c) || !q.Push(&c) || q.Push(&c) || q.ring.Bytes[3] != before {
+		if room := [3]bool{q.Push(&c), q.Push(&c), q.Push(&c)}; room != [3]bool{true, true} || q.ring.Bytes[3] != before {
 			t.Fatalf("lap %d has no room for exactly two entries, or shows them too soon", lap)
 		}
 		q.Publish()

@@ -28,6 +28,8 @@ import (
 type Options struct {
 	// DCKey is what a DCT asks of its initiators.
 	DCKey uint64
+	// MaxSend lets a send of SRD be longer than the port's MTU, up to so many bytes.
+	MaxSend int
 	// Shuffle, if not nil, has SRD start its requests in a random order.
 	Shuffle *rand.Rand
 	// Knows, if not nil, says whether SRD lets a peer read and write.

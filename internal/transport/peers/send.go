@@ -202,7 +202,7 @@ func (q *QP) enqueue(c *initiator, r *request) {
 		}
 		c = q.newInitiator(key, path)
 	}
-	if mtu := c.path.MTU.Bytes(); q.srd() && (r.Opcode == verbs.Send || r.Opcode == verbs.SendImm) && r.length() > mtu {
+	if mtu := max(c.path.MTU.Bytes(), q.opts.MaxSend); q.srd() && (r.Opcode == verbs.Send || r.Opcode == verbs.SendImm) && r.length() > mtu {
 		r.fail(verbs.LocLenErr, verbs.CauseLength, "a send of %d bytes is above max_msg_sz, which is %d", r.length(), mtu)
 		return
 	}

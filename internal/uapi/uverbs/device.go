@@ -125,7 +125,7 @@ func (c *call) portAttr(n uint64) (queryPortResp, error) {
 	counters := p.Net().Counters
 	resp := queryPortResp{
 		State: state.Value, PhysState: physical.Value, LinkLayer: linkEthernet,
-		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: cmp.Or(c.card.MaxMessage, uint32(p.Link().MTU.Bytes())), MaxVLNum: c.card.MaxVLs, LID: cmp.Or(p.LID(), verbs.LID(c.card.LID)), GIDTableLen: uint32(p.GIDTableLen()),
+		CapFlags: uint32(c.card.PortCaps), MaxMsgSize: cmp.Or(c.card.MaxMessage, uint32(max(p.Link().MTU.Bytes(), p.MaxDatagram()))), MaxVLNum: c.card.MaxVLs, LID: cmp.Or(p.LID(), verbs.LID(c.card.LID)), GIDTableLen: uint32(p.GIDTableLen()),
 		MaxMTU: verbs.MTU4096, ActiveMTU: p.Link().MTU, ActiveWidth: c.card.Width, ActiveSpeed: c.card.Speed,
 		BadPKeys: uint32(counters.BadPKey), QKeyViolations: uint32(counters.QKeyViolations),
 	}
