@@ -10,7 +10,7 @@ import (
 
 // Grace is how long an entry waits for its event when the program has asked for
 // solicited ones only, but may have asked for any just before.
-const Grace = 250 * time.Millisecond
+const Grace = 500 * time.Millisecond
 
 // Arming decides when a CQ raises its event. A lost event hangs a program and a
 // spare one is legal, so an arm that may have been overwritten counts as made.
