@@ -18,6 +18,7 @@ import (
 	"gsiw/internal/host"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
@@ -72,7 +73,7 @@ func (d *Device) start(cfg Config) (err error) {
 	if cfg.Transport > verbs.IWARP {
 		return errors.New("device: the transport must be verbs.RoCE or verbs.IWARP")
 	}
-	port := nic.PortConfig{Link: nic.Link{MTU: d.mtu, Addrs: []netip.Addr{d.addr}}}
+	port := nic.PortConfig{Link: address.Link{MTU: d.mtu, Addrs: []netip.Addr{d.addr}}}
 	if cfg.Listen {
 		port.Listen = d.addr
 	}

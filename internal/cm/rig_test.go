@@ -12,6 +12,7 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
@@ -40,7 +41,7 @@ func newRig(t testing.TB, transport verbs.Transport, space mad.PortSpace, rules 
 	for i, addr := range []netip.AddrPort{clientAddr, serverAddr} {
 		_, err := f.AddDevice(nic.Config{
 			Name: fmt.Sprint("dev", i), GUID: uint64(i + 1), Model: nic.FullModel(transport),
-			Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{addr.Addr()}}}},
+			Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{addr.Addr()}}}},
 		})
 		r.ok(err)
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/rack"
 	"gsiw/reset"
 	"gsiw/verbs"
@@ -16,7 +17,7 @@ var ip = netip.MustParseAddr
 func newHost(t *testing.T, r *rack.Rack, addrs ...string) *Host {
 	h := New(r.Fabric)
 	for _, addr := range addrs {
-		link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{ip(addr)}}
+		link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{ip(addr)}}
 		if _, err := h.AddDevice(nic.Config{Name: addr, Model: nic.FullModel(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}}); err != nil {
 			t.Fatal(err)
 		}

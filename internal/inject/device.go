@@ -110,7 +110,7 @@ func (in *Injector) act(a *fault.Active, p *nic.Port, q *nic.QP) bool {
 		restore := p.ForceDown()
 		in.keep(a, a.For, func() { restore(a.Settle) })
 	case fault.GIDMove:
-		p.MoveGID()
+		p.SetLink(p.Moved())
 	case fault.DoorbellOverflow:
 		in.fabric.Poll() // what was stored before the overflow gets through
 		d.Doorbells().Overflow()

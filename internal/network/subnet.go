@@ -33,6 +33,9 @@ func (s *Switch) assignLID(p *Port) error {
 // PortAt returns the port that has a LID, or nil.
 func (s *Switch) PortAt(lid verbs.LID) *Port { return s.byLID[lid] }
 
+// PortAt is that of the port's switch.
+func (p *Port) PortAt(lid verbs.LID) *Port { return p.sw.PortAt(lid) }
+
 // NewGroup returns the GID of a multicast group that nobody has had before.
 func (s *Switch) NewGroup() verbs.GID {
 	s.groupsMade++

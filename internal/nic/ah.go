@@ -22,7 +22,7 @@ func (pd *PD) CreateAH(attr verbs.AHAttr) (ah *AH, err error) {
 		return nil, err
 	}
 	ah = &AH{pd: pd, attr: attr}
-	if ah.num, err = c.registry.ahs.add(ah); err != nil {
+	if ah.num, err = c.registry.ahs.Add(ah); err != nil {
 		return nil, err
 	}
 	c.ahs[ah.num] = ah
@@ -46,6 +46,6 @@ func (ah *AH) Destroy() error {
 	}
 	ah.pd.users--
 	delete(ah.pd.ctx.ahs, ah.num)
-	delete(ah.pd.ctx.registry.ahs.used, ah.num)
+	ah.pd.ctx.registry.ahs.Remove(ah.num)
 	return nil
 }

@@ -39,7 +39,7 @@ func (c *Context) CreateCQ(cfg CQConfig) (q *CQ, err error) {
 		return nil, err
 	}
 	q = &CQ{ctx: c, event: cfg.Event, users: map[*QP]struct{}{}}
-	if q.num, err = c.registry.cqs.add(q); err != nil {
+	if q.num, err = c.registry.cqs.Add(q); err != nil {
 		return nil, err
 	}
 	q.doorbell = c.dev.doorbells.Add(reset.CQ, q.num, q.deliver)
@@ -166,5 +166,5 @@ func (q *CQ) Destroy() error {
 func (q *CQ) release() {
 	q.doorbell.Remove()
 	delete(q.ctx.cqs, q.num)
-	delete(q.ctx.registry.cqs.used, q.num)
+	q.ctx.registry.cqs.Remove(q.num)
 }

@@ -150,6 +150,14 @@ func (d *Device) Port(n uint8) (*Port, error) {
 	return d.ports[n-1], nil
 }
 
+// resolve returns the port and the path of a QP's or address handle's address vector.
+func (d *Device) resolve(a *verbs.AHAttr) (p *Port, path qp.Path, err error) {
+	if p, err = d.Port(a.Port); err == nil {
+		path, err = p.Resolve(a)
+	}
+	return p, path, err
+}
+
 // PortAt returns the device's port that is plugged in there, or nil.
 func (d *Device) PortAt(at *network.Port) *Port {
 	if i := int(at.Num) - 1; i < len(d.ports) && d.ports[i].net == at {
@@ -166,7 +174,7 @@ func (d *Device) QP(n verbs.QPN) *QP {
 	if !d.Up() {
 		return nil
 	}
-	return d.registry.qps.used[uint32(n)]
+	return d.registry.qps.Get(uint32(n))
 }
 
 // LiveQPs returns the QPs of the current registration, oldest first.

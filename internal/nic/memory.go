@@ -22,7 +22,7 @@ func (c *Context) AllocPD() (pd *PD, err error) {
 		return nil, err
 	}
 	pd = &PD{ctx: c, core: c.registry.keys.NewPD()}
-	if pd.num, err = c.registry.pds.add(pd); err != nil {
+	if pd.num, err = c.registry.pds.Add(pd); err != nil {
 		return nil, err
 	}
 	c.pds[pd.num] = pd
@@ -41,7 +41,7 @@ func (pd *PD) Destroy() error {
 		return busy("PD %d still has %d regions, windows, QPs, SRQs or address handles", pd.num, pd.users)
 	}
 	delete(pd.ctx.pds, pd.num)
-	delete(pd.ctx.registry.pds.used, pd.num)
+	pd.ctx.registry.pds.Remove(pd.num)
 	return nil
 }
 
@@ -59,12 +59,12 @@ func (pd *PD) Register(l mr.Layout) (m *MR, err error) {
 		return nil, err
 	}
 	m = &MR{pd: pd}
-	if m.num, err = c.registry.mrs.add(m); err != nil {
+	if m.num, err = c.registry.mrs.Add(m); err != nil {
 		return nil, err
 	}
 	pd.skipTags(l)
 	if m.core, err = pd.core.Register(l); err != nil {
-		delete(c.registry.mrs.used, m.num)
+		c.registry.mrs.Remove(m.num)
 		return nil, err
 	}
 	c.mrs[m.num] = m
@@ -78,7 +78,7 @@ func (pd *PD) Register(l mr.Layout) (m *MR, err error) {
 func (pd *PD) skipTags(l mr.Layout) {
 	d, r := pd.ctx.dev, pd.ctx.registry
 	skip := d.fabric.scatter(maxSkip)
-	if n := len(r.mrs.used) + len(r.mws.used); n > r.indices {
+	if n := r.mrs.Len() + r.mws.Len(); n > r.indices {
 		r.indices, skip = n, skip+uint32(d.cfg.Place)
 	}
 	for range skip {
@@ -175,7 +175,7 @@ func (m *MR) Destroy() error {
 	}
 	m.pd.refund(m.Layout())
 	delete(m.pd.ctx.mrs, m.num)
-	delete(m.pd.ctx.registry.mrs.used, m.num)
+	m.pd.ctx.registry.mrs.Remove(m.num)
 	return nil
 }
 
@@ -198,11 +198,11 @@ func (pd *PD) AllocMW(kind mr.WindowType) (w *MW, err error) {
 		return nil, err
 	}
 	w = &MW{pd: pd, kind: kind}
-	if w.num, err = c.registry.mws.add(w); err != nil {
+	if w.num, err = c.registry.mws.Add(w); err != nil {
 		return nil, err
 	}
 	if w.core, err = pd.core.NewWindow(kind); err != nil {
-		delete(c.registry.mws.used, w.num)
+		c.registry.mws.Remove(w.num)
 		return nil, err
 	}
 	c.mws[w.num] = w
@@ -248,6 +248,6 @@ func (w *MW) Destroy() error {
 	}
 	w.pd.users--
 	delete(w.pd.ctx.mws, w.num)
-	delete(w.pd.ctx.registry.mws.used, w.num)
+	w.pd.ctx.registry.mws.Remove(w.num)
 	return nil
 }

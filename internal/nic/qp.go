@@ -5,11 +5,9 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
-	"time"
 
-	"gsiw/internal/engine"
-	"gsiw/internal/infiniband"
 	"gsiw/internal/network"
+	"gsiw/internal/nic/pump"
 	"gsiw/internal/transport/xrc"
 	"gsiw/qp"
 	"gsiw/reset"
@@ -45,31 +43,20 @@ type QP struct {
 	ctx    *Context
 	cfg    QPConfig
 	num    verbs.QPN
-	flow   network.Flow
-	core   Transport
+	pump   pump.Pump
+	core   pump.Transport
 	plain  *qp.QP      // core again, if it is of that type
 	target *xrc.Target // or of this
 	port   *Port
-	peer   netip.Addr
-	pkey   infiniband.PKey
 
 	sq, rq   *reset.Doorbell
 	sendRing SendRing
 	recvRing RecvRing // that of its SRQ, if it has one
 	groups   []verbs.GID
 	handles  []*OpenQP
-	heard    *network.Flow // the peer whose packets it is acting on, if that is in memory
 
-	sender, answerer *engine.Task
-	timer            *engine.Timer
-	watchPeriod      time.Duration
-	holds            int
-	bulk             bool // the last request to succeed was large
-	destroyed        bool
-
-	share network.Share // RoCE, toward another machine
-	conn  *connection   // iWARP
-	mss   int
+	bulk      bool // the last request to succeed was large
+	destroyed bool
 }
 
 // CreateQP makes a queue pair, in the RESET state.
@@ -81,9 +68,9 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	if err := c.checkQP(&cfg); err != nil {
 		return nil, err
 	}
-	q := &QP{pd: pd, ctx: c, cfg: cfg, port: d.ports[0], pkey: infiniband.DefaultPKey}
-	c.registry.qps.skip(d.fabric.scatter(maxSkip))
-	n, err := c.registry.qps.add(q)
+	q := &QP{pd: pd, ctx: c, cfg: cfg, port: d.ports[0]}
+	c.registry.qps.Skip(d.fabric.scatter(maxSkip))
+	n, err := c.registry.qps.Add(q)
 	if err != nil {
 		return nil, err
 	}
@@ -149,15 +136,14 @@ func (q *QP) build(sq SendRing, rq RecvRing) {
 		cfg.SRQ.users++
 	}
 	if f.Steps {
-		core.Observer = qpSteps{q}
+		core.Observer, q.pump.Framed = qpSteps{q}, qpSteps{q}.framed
 		f.watchDoorbell(q.sq, q.origin())
 		f.watchDoorbell(q.rq, q.origin())
 	}
 	q.core, q.sendRing, q.recvRing = q.newTransport(core), sq, rq
-	q.timer = f.NewTimer(q.expire)
-	q.sender, q.answerer = f.NewTask(engine.Request, q.turn), f.NewTask(engine.Answer, q.answer)
+	q.pump.Start(f.Engine, f.batch, q.port.net, q.core, q.plain)
 	f.qpOrder++
-	q.flow = network.Flow{PID: q.ctx.cfg.PID, Command: q.ctx.cfg.Command, Order: f.qpOrder, QPN: q.num}
+	q.pump.Flow = network.Flow{PID: q.ctx.cfg.PID, Command: q.ctx.cfg.Command, Order: f.qpOrder, QPN: q.num}
 	f.step(Created{Origin: q.origin()})
 	q.pd.users++
 	q.ctx.qps[q], cfg.SendCQ.users[q], cfg.RecvCQ.users[q] = struct{}{}, struct{}{}, struct{}{}
@@ -171,7 +157,7 @@ func (q *QP) origin() Origin { return Origin{Device: q.ctx.dev, PID: q.ctx.cfg.P
 func (q *QP) Num() verbs.QPN { return q.num }
 
 // Order returns the QP's place, from 1, among all that the fabric has made.
-func (q *QP) Order() int { return q.flow.Order }
+func (q *QP) Order() int { return q.pump.Flow.Order }
 
 // Config returns how the QP was made, with the granted sizes.
 func (q *QP) Config() QPConfig { return q.cfg }
@@ -186,7 +172,7 @@ func (q *QP) PD() *PD { return q.pd }
 func (q *QP) Port() *Port { return q.port }
 
 // Peer returns the address of a connected QP's peer, or zero.
-func (q *QP) Peer() netip.Addr { return q.peer }
+func (q *QP) Peer() netip.Addr { return q.pump.Peer }
 
 // State returns the QP's state.
 func (q *QP) State() verbs.QPState { return q.core.State() }
@@ -244,7 +230,7 @@ func (q *QP) deliverSQ(value uint64, _ bool) {
 func (q *QP) deliverRQ(value uint64, _ bool) {
 	q.recvRing.Rung(value)
 	if q.core.Watching() {
-		q.sender.Wake()
+		q.pump.Wake()
 	}
 }
 
@@ -254,7 +240,7 @@ func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 	toError := mask&verbs.AttrState != 0 && a.State == verbs.StateErr
 	if q.ctx.dead {
 		if closing := mask&verbs.AttrState != 0 && a.State == verbs.StateSQD && q.iWARP(); toError || closing {
-			q.sender.Wake()
+			q.pump.Wake()
 			return nil // it is there already
 		}
 		return q.ctx.usable()
@@ -270,18 +256,8 @@ func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask) error {
 		q.fabric().Poll() // what was posted before this call is seen before it
 	}
 	q.port = port
-	q.core.SetCounters(&port.net.Counters.Counters)
-	if path != nil {
-		q.peer = port.net.PeerAddr(a.Addr.DGID, a.Addr.DLID)
-		q.share.Leave()
-		if path.Remote && (q.cfg.Type == verbs.RC || q.cfg.Type == verbs.XRCSend) {
-			q.share.Join(port.net, path.Route.Dst, q.sender)
-		}
-	}
-	q.core.Modify(a, mask, path)
-	q.pkey = port.pkeys[q.core.Query().PKeyIndex]
-	q.flow.FirstPSN, q.flow.PeerFirstPSN = q.core.FirstPSNs()
-	q.schedule()
+	q.pump.Modify(a, mask, port.net, path, q.cfg.Type == verbs.RC || q.cfg.Type == verbs.XRCSend)
+	q.pump.PKey = port.PKeys()[q.core.Query().PKeyIndex]
 	return nil
 }
 
@@ -295,7 +271,7 @@ func (q *QP) checkLimits(a *verbs.QPAttr, mask verbs.QPAttrMask) (err error) {
 	if mask&verbs.AttrState != 0 && a.State == verbs.StateSQD {
 		err = q.ctx.dev.require(FeatureSQD, "the SQD state")
 	}
-	if n := len(q.port.pkeys); mask&verbs.AttrPKeyIndex != 0 && int(a.PKeyIndex) >= n {
+	if n := len(q.port.PKeys()); mask&verbs.AttrPKeyIndex != 0 && int(a.PKeyIndex) >= n {
 		err = invalid("P_Key index %d is outside the table, which has %d entries", a.PKeyIndex, n)
 	}
 	if mask&verbs.AttrMaxRdAtomic != 0 {
@@ -345,10 +321,7 @@ func (q *QP) Destroy() error {
 func (q *QP) destroy() {
 	q.destroyed = true
 	q.leaveGroups()
-	q.closeStream()
-	q.core.Close()
-	q.timer.Stop()
-	q.share.Leave()
+	q.pump.Close()
 	q.fabric().Emit(Destroyed{q.origin()})
 	for _, w := range q.ctx.mws {
 		w.core.Disown(q.num)
@@ -371,5 +344,5 @@ func (q *QP) release() {
 	for _, d := range q.doorbells() {
 		d.Remove()
 	}
-	delete(q.ctx.registry.qps.used, uint32(q.num))
+	q.ctx.registry.qps.Remove(uint32(q.num))
 }

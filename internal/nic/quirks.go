@@ -1,7 +1,6 @@
 package nic
 
 import (
-	"gsiw/internal/transport"
 	"gsiw/verbs"
 )
 
@@ -28,19 +27,4 @@ type Quirks struct {
 	FlushesOnDestroy bool
 	// QueriedAccess, if not 0, is what a query gives as any QP's access flags.
 	QueriedAccess verbs.Access
-}
-
-var _ transport.Host = qpHost{}
-
-func (q qpHost) Options() transport.Options {
-	return transport.Options{MaxDatagram: q.port.MaxDatagram(), DropsLongDatagrams: q.ctx.dev.Model().Quirks.DropsLongDatagrams}
-}
-
-// MaxDatagram returns that of the Quirks, or 0 if the port's MTU holds: it has been
-// lowered, or the packets go through a socket.
-func (p *Port) MaxDatagram() int {
-	if p.link.MTU < verbs.MTU4096 || p.Listen().IsValid() {
-		return 0
-	}
-	return p.dev.Model().Quirks.MaxDatagram
 }

@@ -47,7 +47,7 @@ func (d resetSteps) Flush() {
 		}
 		for _, q := range c.QPs() {
 			q.core.Flush()
-			q.turn()
+			q.pump.Turn()
 		}
 		for _, cq := range c.CQs() {
 			cq.core.Wake()

@@ -47,11 +47,11 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (s *SRQ, err error) {
 		return nil, err
 	}
 	s = &SRQ{pd: pd, attr: cfg.SRQAttr, event: cfg.Event, xrcd: cfg.XRCD, cq: cfg.CQ}
-	if s.num, err = c.registry.srqs.add(s); err != nil {
+	if s.num, err = c.registry.srqs.Add(s); err != nil {
 		return nil, err
 	}
 	if s.queue, err = cfg.Queue(s, &s.attr); err != nil {
-		delete(c.registry.srqs.used, s.num)
+		c.registry.srqs.Remove(s.num)
 		return nil, err
 	}
 	s.core = qp.NewSRQ(s.queue, pd.core, func() { s.Raise(verbs.EventSRQLimitReached) })
@@ -127,6 +127,6 @@ func (s *SRQ) Destroy() error {
 		s.leaveDomain()
 	}
 	delete(s.pd.ctx.srqs, s.num)
-	delete(s.pd.ctx.registry.srqs.used, s.num)
+	s.pd.ctx.registry.srqs.Remove(s.num)
 	return nil
 }

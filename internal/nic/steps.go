@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"gsiw/internal/network"
 	"gsiw/internal/trace"
 	"gsiw/qp"
 	"gsiw/reset"
@@ -32,11 +33,11 @@ func (q qpSteps) Numbered(tag qp.Tag, first verbs.PSN, packets int) {
 func (q qpSteps) Packet(p *rocev2.Packet) { q.fabric().Emit(PacketArrived{q.origin(), p}) }
 
 func (q qpSteps) Segment(seg iwarp.Segment) {
-	e := SegmentArrived{Origin: q.origin(), Stream: q.conn.stream, Segment: seg}
-	if frames := q.conn.arriving; len(frames) > 0 {
-		e.Tag, q.conn.arriving = frames[0].Tag, frames[1:]
-	}
-	q.fabric().Emit(e)
+	q.fabric().Emit(SegmentArrived{q.origin(), q.pump.Stream(), seg, q.pump.ArrivingTag()})
+}
+
+func (q qpSteps) framed(s *network.Stream, frames []qp.Frame) {
+	q.fabric().Emit(Framed{q.origin(), s, frames})
 }
 
 func (q qpSteps) Expired(rnr bool, oldest verbs.PSN) {

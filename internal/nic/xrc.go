@@ -95,7 +95,7 @@ func (d *XRCD) CreateQP(event func(verbs.Event)) (*OpenQP, error) {
 
 // OpenQP returns another handle on a QP of the domain.
 func (d *XRCD) OpenQP(n verbs.QPN, event func(verbs.Event)) (*OpenQP, error) {
-	q := d.ctx.registry.qps.used[uint32(n)]
+	q := d.ctx.registry.qps.Get(uint32(n))
 	if _, ok := d.shared.targets[q]; !ok {
 		return nil, invalid("the XRC domain has no receiving QP %d", n)
 	}
@@ -115,7 +115,7 @@ func (h *OpenQP) Destroy() error {
 	}
 	delete(q.ctx.qps, q)
 	q.ctx = q.handles[0].xrcd.ctx
-	q.ctx.qps[q], q.flow.PID, q.flow.Command = struct{}{}, q.ctx.cfg.PID, q.ctx.cfg.Command
+	q.ctx.qps[q], q.pump.Flow.PID, q.pump.Flow.Command = struct{}{}, q.ctx.cfg.PID, q.ctx.cfg.Command
 	return nil
 }
 
@@ -131,7 +131,7 @@ func (c *Context) closeXRCQPs() {
 // flushesSRQ reports whether q is the one to flush an SRQ of its domain after a
 // reset: the oldest that the SRQ's provider knows, or else the oldest.
 func (q *QP) flushesSRQ(n uint32) bool {
-	c, targets := q.ctx.registry.srqs.used[n].pd.ctx, inOrder(q.cfg.domain.targets)
+	c, targets := q.ctx.registry.srqs.Get(n).pd.ctx, inOrder(q.cfg.domain.targets)
 	known := slices.IndexFunc(targets, func(t *QP) bool {
 		return slices.ContainsFunc(t.handles, func(h *OpenQP) bool { return h.xrcd.ctx == c })
 	})
@@ -160,7 +160,7 @@ func (s *SRQ) leaveDomain() {
 // For XRC it is that of the latest.
 func (q *QP) SRQ() *SRQ {
 	if q.target != nil {
-		return q.ctx.registry.srqs.used[q.target.LatestSRQ()]
+		return q.ctx.registry.srqs.Get(q.target.LatestSRQ())
 	}
 	return q.cfg.SRQ
 }

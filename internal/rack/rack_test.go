@@ -12,6 +12,7 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/network"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/rack"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -46,7 +47,7 @@ func (*end) Closed(error) {}
 
 func newEnd(r *rack.Rack, transport verbs.Transport, n byte) *end {
 	e := &end{addr: netip.AddrFrom4([4]byte{192, 0, 2, n}), memory: bytes.Repeat([]byte{n}, size)}
-	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{e.addr}}
+	link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{e.addr}}
 	dev := must(host.New(r.Fabric).AddDevice(nic.Config{Name: fmt.Sprint("dev", n), Model: nic.FullModel(transport), Ports: []nic.PortConfig{{Link: link}}}))
 	ctx := must(dev.Open(nic.ContextConfig{}))
 	pd := must(ctx.AllocPD())

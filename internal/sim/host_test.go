@@ -6,6 +6,7 @@ import (
 	"gsiw/cq"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/mr"
 	"gsiw/verbs"
 )
@@ -48,7 +49,7 @@ func newHost(w *world, name string, addr netip.Addr) *host {
 	var err error
 	h.dev, err = w.machine.AddDevice(nic.Config{
 		Name: name, GUID: uint64(addr.As4()[3]), Model: nic.FullModel(w.transport),
-		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU4096, Addrs: []netip.Addr{addr}}}},
+		Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU4096, Addrs: []netip.Addr{addr}}}},
 	})
 	w.check(err)
 	h.ctx, err = h.dev.Open(nic.ContextConfig{Event: func(e verbs.Event, _ uint8) { h.events[e]++ }})

@@ -2,7 +2,7 @@
 // qp.QP beyond its public Config.
 //
 // RC, UC and UD are package qp. Any other transport is a package here that
-// implements nic.Transport around one or more RC QPs of its own, which it
+// implements pump.Transport around one or more RC QPs of its own, which it
 // adapts through their queues and their [Options].
 package transport
 

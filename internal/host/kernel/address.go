@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"gsiw/internal/netdev"
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/spec"
 	"gsiw/verbs"
 )
@@ -185,9 +185,9 @@ func (b binding) addrs(iface netdev.Interface) []netip.Addr {
 
 // link returns the state of the port on the given network. An address that is
 // in the GID table already keeps its place.
-func (b binding) link(host netdev.Host, table []netip.Addr) nic.Link {
+func (b binding) link(host netdev.Host, table []netip.Addr) address.Link {
 	iface, _ := host.Named(b.netdev) // one that has gone is down, and has no address
-	l := nic.Link{Netdev: b.netdev, IfIndex: iface.Index, MAC: b.mac, MTU: b.mtu, Addrs: refill(table, b.addrs(iface)), RoCEv1: b.roceV1}
+	l := address.Link{Netdev: b.netdev, IfIndex: iface.Index, MAC: b.mac, MTU: b.mtu, Addrs: refill(table, b.addrs(iface)), RoCEv1: b.roceV1}
 	if b.follows {
 		l.Down, l.IPMTU = !iface.Up, iface.MTU
 		// Linux leaves this much room for the headers (iboe_get_mtu).

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"gsiw/internal/netdev"
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/spec"
 )
 
@@ -38,7 +38,9 @@ func bindText(t *testing.T, host netdev.Host, devices string) ([][]binding, erro
 	return bind(specs, host)
 }
 
-func linkText(l nic.Link) string { return fmt.Sprint(l.Netdev, " ", l.MTU.Bytes(), " ", l.Addrs[1:]) }
+func linkText(l address.Link) string {
+	return fmt.Sprint(l.Netdev, " ", l.MTU.Bytes(), " ", l.Addrs[1:])
+}
 
 func TestAddresses(t *testing.T) {
 	for devices, want := range map[string][]string{

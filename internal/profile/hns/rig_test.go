@@ -8,6 +8,7 @@ import (
 	"gsiw/internal/arena"
 	"gsiw/internal/host"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
 	"gsiw/internal/rack"
@@ -41,7 +42,7 @@ const (
 func newRig(t testing.TB, room int, options map[string]string) *rig {
 	card := must(Profile.Configure(verbs.RoCE, options))
 	fabric := host.New(rack.NewVirtual(0).Fabric)
-	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
+	link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
 	device := must(fabric.AddDevice(nic.Config{Name: "hns_0", Model: card.Model, Ports: []nic.PortConfig{{Link: link}}}))
 	env := &profile.Env{Context: must(device.Open(nic.ContextConfig{})), Arena: must(arena.New("test")), Warn: func(reason string) { t.Log(reason) }}
 	t.Cleanup(env.Arena.Close)

@@ -11,6 +11,7 @@ import (
 	"gsiw/internal/arena"
 	"gsiw/internal/host"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
 	"gsiw/internal/profile/mlx5/prm"
@@ -42,7 +43,7 @@ const umemSize = 1 << 16
 
 func newRig(t testing.TB) *rig {
 	card := must(Profile.Configure(verbs.RoCE, nil))
-	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
+	link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
 	device := must(host.New(rack.NewVirtual(0).Fabric).AddDevice(nic.Config{Name: "mlx5_0", Model: card.Model, Ports: []nic.PortConfig{{Link: link}}}))
 	env := &profile.Env{Context: must(device.Open(nic.ContextConfig{})), Arena: must(arena.New("test")), Warn: func(string) {}}
 	r := &rig{pd: must(env.AllocPD())}

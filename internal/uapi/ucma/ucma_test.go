@@ -14,6 +14,7 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/rack"
 	"gsiw/internal/stack"
 	"gsiw/internal/uapi"
@@ -54,7 +55,7 @@ func (p *program) IfLost(undo func())                             { p.undo = app
 
 func newServer(t testing.TB) (*Server, *program) {
 	f := host.New(rack.NewVirtual(0).Fabric)
-	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}
+	link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}
 	dev, err := f.AddDevice(nic.Config{Name: "rxe0", Model: nic.FullModel(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}})
 	if err != nil {
 		t.Fatal(err)

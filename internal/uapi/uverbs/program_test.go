@@ -11,6 +11,7 @@ import (
 	"gsiw/internal/inject"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/rxe"
 	"gsiw/internal/rack"
@@ -61,7 +62,7 @@ func newProgram(t testing.TB) *program {
 	p.faults = r.Injector
 	fabric.Observers = append(fabric.Observers, p)
 	card := must(rxe.Profile.Configure(verbs.RoCE, nil))
-	link := nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
+	link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.2")}}
 	p.dev = must(fabric.AddDevice(nic.Config{Name: "rxe0", Model: card.Model, Ports: []nic.PortConfig{{Link: link}}}))
 	p.file = must(Open(p.dev, card))
 	t.Cleanup(func() {

@@ -15,6 +15,7 @@ import (
 	"gsiw/internal/host"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
 	"gsiw/internal/rack"
@@ -31,7 +32,7 @@ const (
 	pageSize  = 4096
 )
 
-var address = netip.MustParseAddr("127.0.0.2")
+var ownAddr = netip.MustParseAddr("127.0.0.2")
 
 // Rig is one context with one CQ.
 type Rig struct {
@@ -71,7 +72,7 @@ func New(t testing.TB, card *profile.Card, request []byte, slots uint32) *Rig {
 	var err error
 	r.Device, err = host.New(r.Fabric.Fabric).AddDevice(nic.Config{
 		Name: "test0", Model: card.Model,
-		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{address}}}},
+		Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{ownAddr}}}},
 	})
 	r.Must(err)
 	env := &profile.Env{Warn: func(reason string) { t.Log(reason) }}
@@ -196,7 +197,7 @@ func (r *Rig) Connect(q *QP) {
 	r.Must((&local.QP{QP: q.QP}).Ready(verbs.QPAttr{
 		Port: 1, Access: verbs.RemoteRead | verbs.RemoteWrite, PathMTU: verbs.MTU1024, DestQPN: q.Num(),
 		Timeout: 8, RetryCount: 1, MaxRdAtomic: 4, MaxDestRdAtomic: 4,
-		Addr: verbs.AHAttr{Port: 1, Global: true, HopLimit: 1, DGID: address.As16()},
+		Addr: verbs.AHAttr{Port: 1, Global: true, HopLimit: 1, DGID: ownAddr.As16()},
 	}))
 }
 

@@ -1,7 +1,8 @@
-package nic
+package address
 
 import (
 	"fmt"
+	"slices"
 
 	"gsiw/internal/infiniband"
 	"gsiw/qp"
@@ -10,10 +11,22 @@ import (
 )
 
 // LID returns the port's address in its subnet, or 0 if it is not on InfiniBand.
-func (p *Port) LID() verbs.LID { return p.net.LID }
+func (p *Table) LID() verbs.LID { return p.net.LID }
 
 // PKeys returns the P_Key table, which must not be changed.
-func (p *Port) PKeys() []infiniband.PKey { return p.pkeys }
+func (p *Table) PKeys() []infiniband.PKey { return p.pkeys }
+
+// Admit returns the packets that are in the partition own, and why any were dropped.
+func (p *Table) Admit(own infiniband.PKey, packets []rocev2.Packet) (kept []rocev2.Packet, reason string) {
+	foreign := func(packet rocev2.Packet) bool { return !own.Admits(infiniband.PKey(packet.PKey)) }
+	i := slices.IndexFunc(packets, foreign)
+	if i < 0 {
+		return packets, ""
+	}
+	kept = slices.DeleteFunc(slices.Clone(packets), foreign)
+	p.net.Counters.BadPKey += uint64(len(packets) - len(kept))
+	return kept, fmt.Sprintf("its P_Key is %#04x and the QP's is %#04x; they must name one partition, and one must be a full member", packets[i].PKey, own)
+}
 
 // pkeyTable returns a table that starts with the default partition.
 func pkeyTable(t verbs.Transport, others []infiniband.PKey) []infiniband.PKey {
@@ -25,12 +38,12 @@ func pkeyTable(t verbs.Transport, others []infiniband.PKey) []infiniband.PKey {
 	return append(table, make([]infiniband.PKey, infiniband.PKeyTableLen-len(table))...)
 }
 
-// routeByLID is route for InfiniBand. Nothing is looked up there, so an address
+// routeByLID is Route for InfiniBand. Nothing is looked up there, so an address
 // that leads nowhere is accepted, and its packets are lost. A route without a GRH
 // is given the GIDs of its ports all the same, by which the two ends know each other.
-func (p *Port) routeByLID(a *verbs.AHAttr) (path qp.Path, err error) {
+func (p *Table) routeByLID(a *verbs.AHAttr) (path qp.Path, err error) {
 	const slMask = 0xf
-	r, to := &path.Route, p.dev.fabric.Switch.PortAt(a.DLID)
+	r, to := &path.Route, p.net.PortAt(a.DLID)
 	path.MTU, r.LRH = p.link.MTU, rocev2.LRH{SLID: p.LID(), DLID: a.DLID, SL: a.SL & slMask, Global: a.Global}
 	if a.Global {
 		r.Dst, r.FlowLabel, r.TrafficClass, r.HopLimit = a.DGID, a.FlowLabel&flowLabelMask, a.TrafficClass, a.HopLimit
@@ -49,6 +62,6 @@ func (p *Port) routeByLID(a *verbs.AHAttr) (path qp.Path, err error) {
 	default:
 		reason = fmt.Sprintf("the port at LID %d has GID %v, not %v", a.DLID, to.GID, r.Dst)
 	}
-	p.dev.fabric.Emit(Note{Origin{Device: p.dev}, "an address leads nowhere", reason})
+	p.warn(reason)
 	return path, nil
 }

@@ -1,4 +1,4 @@
-package nic_test
+package rack_test
 
 import (
 	"net/netip"
@@ -7,6 +7,7 @@ import (
 	"gsiw/internal/host"
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/address"
 	"gsiw/internal/rack"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
@@ -55,17 +56,11 @@ func (*echo) Publish()          {}
 func (*echo) Pending() bool     { return false }
 
 func TestSendAllocatesNothingWithoutATrace(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	addr, e := netip.MustParseAddr("127.0.0.2"), new(echo)
 	f := host.New(rack.NewVirtual(0).Fabric)
 	dev, err := f.AddDevice(nic.Config{
 		Name: "dev0", Model: nic.FullModel(verbs.RoCE),
-		Ports: []nic.PortConfig{{Link: nic.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{addr}}}},
+		Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{addr}}}},
 	})
 	check(err)
 	ctx, err := dev.Open(nic.ContextConfig{})

@@ -1,4 +1,4 @@
-package nic
+package pump
 
 import (
 	"syscall"
@@ -12,7 +12,7 @@ import (
 
 // connection ties an iWARP QP to its stream. It is a network.Consumer.
 type connection struct {
-	qp       *QP
+	qp       *Pump
 	stream   *network.Stream
 	blocked  bool          // the QP has found the stream busy
 	arriving []qp.Frame    // what is left of those being received
@@ -22,14 +22,8 @@ type connection struct {
 // Attach moves an iWARP QP to RTS on a stream whose handshake is done. early is
 // what arrived after the peer's MPA frame. The stream closes when the QP fails,
 // moves to SQD, ERR or RESET, or is destroyed.
-func (q *QP) Attach(s *network.Stream, p qp.StreamParams, early []byte) error {
-	port := q.ctx.dev.PortAt(s.Port())
-	switch {
-	case q.ctx.dead:
-		return q.ctx.usable()
-	case port == nil:
-		return invalid("QP %d is not on %s, which has the connection", q.num, s.Port().Device)
-	case !s.Open():
+func (q *Pump) Attach(s *network.Stream, p qp.StreamParams, early []byte) error {
+	if !s.Open() {
 		return verbs.Errorf(syscall.ECONNRESET, "the connection to %v has closed", s.Remote())
 	}
 	q.mss = s.MSS()
@@ -37,10 +31,10 @@ func (q *QP) Attach(s *network.Stream, p qp.StreamParams, early []byte) error {
 		return err
 	}
 	c := &connection{qp: q, stream: s}
-	c.repeat = q.fabric().NewTimer(c.repeatRTR())
-	q.conn, q.port, q.peer = c, port, s.Remote().Addr()
-	q.plain.SetCounters(&port.net.Counters.Counters)
-	s.Attach(c, &q.flow, p.CRC)
+	c.repeat = q.engine.NewTimer(c.repeatRTR())
+	q.conn, q.Peer = c, s.Remote().Addr()
+	q.moveTo(s.Port())
+	s.Attach(c, &q.Flow, p.CRC)
 	if s.Peer() == nil && p.Initiator {
 		c.repeat.Set(firstRepeat)
 	}
@@ -50,18 +44,24 @@ func (q *QP) Attach(s *network.Stream, p qp.StreamParams, early []byte) error {
 	return nil
 }
 
-// StreamPeer returns the port and number of the QP at the other end of the stream,
-// if that is in memory and attached.
-func (q *QP) StreamPeer() (*network.Port, verbs.QPN) {
-	if q.conn == nil || q.conn.stream.Peer() == nil || q.conn.stream.Peer().Flow() == nil {
-		return nil, 0
+// Stream returns the stream of a connected iWARP QP, or nil.
+func (q *Pump) Stream() *network.Stream {
+	if q.conn == nil {
+		return nil
 	}
-	peer := q.conn.stream.Peer()
-	return peer.Port(), peer.Flow().QPN
+	return q.conn.stream
 }
 
-// MSS is the optional method of qp.Host.
-func (q qpHost) MSS() int { return q.mss }
+// ArrivingTag returns that of the next segment that the QP receives, if its peer is in memory.
+func (q *Pump) ArrivingTag() (tag qp.Tag) {
+	if c := q.conn; len(c.arriving) > 0 {
+		tag, c.arriving = c.arriving[0].Tag, c.arriving[1:]
+	}
+	return tag
+}
+
+// MSS returns the most bytes in one TCP segment of the stream.
+func (q *Pump) MSS() int { return q.mss }
 
 // Linux's siw sends its MPA reply before it starts to watch the socket (see
 // siw_accept). What arrives in between lies unread until more follows, so a
@@ -83,24 +83,24 @@ func (c *connection) repeatRTR() func() {
 	}
 }
 
-func (q *QP) turnIWARP() int {
-	c, batch, credit := q.conn, q.fabric().batch, 0
+func (q *Pump) turnIWARP() int {
+	c, batch, credit := q.conn, q.batch, 0
 	if c != nil {
 		if c.blocked = c.stream.Busy(); !c.blocked {
 			credit = 1
 		}
 	}
-	if q.plain.Transmit(q.fabric().Now(), credit) {
+	if q.plain.Transmit(q.engine.Now(), credit) {
 		q.sender.Wake()
 	}
 	size := batch.Size()
 	if c != nil {
-		if q.fabric().Steps {
-			q.fabric().Emit(Framed{q.origin(), c.stream, batch.Frames})
+		if q.Framed != nil {
+			q.Framed(c.stream, batch.Frames)
 		}
 		c.stream.Send(batch)
 	}
-	if q.State() == verbs.StateErr && !q.plain.Terminating() {
+	if q.core.State() == verbs.StateErr && !q.plain.Terminating() {
 		q.closeStream()
 	}
 	q.schedule()
@@ -108,7 +108,7 @@ func (q *QP) turnIWARP() int {
 }
 
 // closeStream lets go of the stream, for a QP that needs no telling.
-func (q *QP) closeStream() {
+func (q *Pump) closeStream() {
 	if c := q.conn; c != nil {
 		q.conn = nil
 		c.repeat.Stop()
