@@ -18,7 +18,7 @@ TAGS := full,interop,soak,bench
 
 UNIT_PACKAGES = $(shell GOWORK=off $(GO) list ./... | grep -v '^gsiw/tests')
 
-.PHONY: build fuzz install dist demo deps test test-full test-checked test-race soak interop bench lint cross clean
+.PHONY: build fuzz install dist demo deps test test-full test-checked test-race test-seeds soak interop bench lint cross clean
 
 build:
 	$(BUILD) -o bin/gsiwd ./cmd/gsiwd
@@ -65,6 +65,11 @@ test-checked: deps
 soak:
 	@scripts/install-packages demo test
 	$(GO) test -count=1 -timeout 60m -tags soak -v -run '^TestSoak' ./tests
+
+# The programs of tests/c/misuse.c under many seeds, on every profile. GSIW_SOAK_SCALE applies.
+test-seeds:
+	@scripts/install-packages demo test
+	$(GO) test -count=1 -timeout 6h -tags soak -run '^TestSeedsOfCheck' ./tests
 
 FUZZTIME ?= 10m
 fuzz:

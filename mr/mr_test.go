@@ -138,3 +138,17 @@ func TestDMAMakesOneCallForEachProgramAndOrdersTails(t *testing.T) {
 		t.Fatalf("stopped at segment %d after %v and %v", n, a.calls, b.calls)
 	}
 }
+
+func TestTwoKeysAreNotTakenForEachOther(t *testing.T) {
+	var table Table
+	pd := table.NewPD()
+	lkey := register(t, pd, verbs.RemoteRead|verbs.WindowBind|verbs.TwoKeys).Key()
+	w, _ := pd.NewWindow(Type1)
+	for key, causes := range map[verbs.Key][2]verbs.Cause{lkey: {verbs.CauseNone, verbs.CauseKey}, lkey.Twin(): {verbs.CauseKey, verbs.CauseNone}} {
+		_, f := pd.Local(verbs.SGE{Addr: 0x1000, Length: 8, LKey: key}, 0, 0)
+		expect(t, f, causes[0])
+		_, f = pd.Remote(1, key, 0x1000, 8, verbs.RemoteRead)
+		expect(t, f, causes[1])
+		expect(t, pd.Bind(1, &verbs.Binding{Window: w.Key(), Region: key, Addr: 0x1000, Length: 8}), verbs.CauseNone)
+	}
+}

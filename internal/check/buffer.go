@@ -74,7 +74,7 @@ func (w *work) queueSite() Site {
 
 // sites returns where the request was posted, then more, then where its objects were made.
 func (w *work) sites(more ...Site) []Site {
-	sites := append([]Site{at("posted", w.site)}, more...)
+	sites := append([]Site{at(posted, w.site)}, more...)
 	if len(w.pieces) > 0 {
 		sites = append(sites, w.pieces[0].region.site())
 	}

@@ -1,6 +1,8 @@
 package check
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"gsiw/cq"
@@ -16,10 +18,13 @@ import (
 // and do nothing on nil, which is what they have without a checker.
 type Call struct {
 	*Checker
-	caller uapi.Process
-	site   stack.Stack
+	caller  uapi.Process
+	site    stack.Stack
+	sampler func() stack.Stack
 	// memlock is the caller's RLIMIT_MEMLOCK, if the call registers memory.
 	memlock uint64
+	// direct names the profile whose rings the caller reads by itself, if the call makes a CQ.
+	direct string
 }
 
 // Begin notes who makes a command, and where. It returns nil for one that has no hook.
@@ -29,12 +34,20 @@ func (c *Checker) Begin(caller uapi.Caller, verb fault.Verb) *Call {
 	switch {
 	case c == nil, c.opts.OnlyFork && !registers && verb != fault.VerbDeregMR:
 		return nil
-	case verb == fault.VerbGetCMEvent, verb == fault.VerbQueryDevice, verb == fault.VerbQueryPort, verb == fault.VerbQueryQP:
+	case verb == fault.VerbGetCMEvent:
+		return &Call{Checker: c, caller: caller.Process()}
+	case verb == fault.VerbQueryDevice, verb == fault.VerbQueryPort:
 		return nil
 	}
 	call := &Call{Checker: c, caller: caller.Process(), site: caller.Stack(), memlock: unlimited}
 	if registers && !c.opts.OnlyFork {
 		call.memlock = memlockOf(call.caller.PID())
+	}
+	if verb == fault.VerbCreateQP || verb == fault.VerbCreateSRQ {
+		call.sampler = caller.Sampler()
+	}
+	if verb == fault.VerbCreateCQ && len(call.site) > 0 {
+		call.direct = c.directAccess(call.site[0].Module)
 	}
 	return call
 }
@@ -42,7 +55,7 @@ func (c *Checker) Begin(caller uapi.Caller, verb fault.Verb) *Call {
 func (c *Call) about(ctx *nic.Context) (*context, subject) {
 	x, p := c.enter(ctx, c.caller)
 	c.stir()
-	return x, subject{proc: p, device: ctx.Device()}
+	return x, subject{proc: p, device: ctx.Device(), sampler: c.sampler}
 }
 
 // CQ returns the ring for the engine to use, and the size to tell the program. sent is
@@ -54,6 +67,7 @@ func (c *Call) CQ(ctx *nic.Context, core *nic.CQ, ring nic.CQRing, spec *profile
 	_, s := c.about(ctx)
 	q := &completionQueue{subject: s, core: core, ring: ring, unpolled: spec.Unpolled, bottomless: spec.IgnoreOverrun, made: c.site}
 	q.wakeups = wakeups{channel: channel, unreadEvents: spec.UnreadEvents, guessing: spec.Guessing, timer: c.fabric.NewTimer(q.lookForSleeper)}
+	q.direct = q.bottomless || c.direct == ctx.Device().Profile()
 	c.cqs[core] = q
 	return q, q.resize(sent, spec.Entries)
 }
@@ -66,18 +80,20 @@ func (c *Call) ResizeCQ(core *nic.CQ, sent, granted uint32) uint32 {
 	return c.cqs[core].resize(sent, granted)
 }
 
-// Arm serves req_notify_cq. It may let the engine run, which leaves a CQ that was
-// destroyed meanwhile alone.
+// Arm serves req_notify_cq. All that was kept back completes first, as it would have on a
+// kind device, so a program that does not poll again loses its wake-up every time.
 func (c *Call) Arm(core *nic.CQ, kind cq.Arm) {
 	if c == nil {
 		core.Arm(kind)
 		return
 	}
-	c.cqs[core].arm(kind, c.site)
+	if c.Before(core); c.cqs[core] != nil {
+		c.cqs[core].arm(kind, c.site)
+	}
 }
 
-// QP returns the rings for the engine to use. It may lower the sizes in granted.
-func (c *Call) QP(spec *profile.QPSpec, sq nic.SendRing, rq nic.RecvRing, sent verbs.QPCap, granted *verbs.QPCap) (nic.SendRing, nic.RecvRing) {
+// QP returns the rings for the engine to use.
+func (c *Call) QP(spec *profile.QPSpec, sq nic.SendRing, rq nic.RecvRing, sent verbs.QPCap) (nic.SendRing, nic.RecvRing) {
 	if c == nil {
 		return sq, rq
 	}
@@ -86,15 +102,14 @@ func (c *Call) QP(spec *profile.QPSpec, sq nic.SendRing, rq nic.RecvRing, sent v
 	s.qp = core
 	q := &queuePair{
 		subject: s, ctx: x, core: core, ring: sq, made: c.site, kind: cfg.Type, signalAll: cfg.SignalAll,
-		sendCQ: c.cqs[cfg.SendCQ], recvCQ: c.cqs[cfg.RecvCQ], limits: sent,
+		sendCQ: c.cqs[cfg.SendCQ], recvCQ: c.cqs[cfg.RecvCQ], limits: limitsOf(sent, spec.Cap, c.cqs[cfg.SendCQ].software()),
 	}
-	grant(sent, granted)
 	if c.qps[core] = q; cfg.SRQ != nil {
 		q.rq = c.srqs[cfg.SRQ]
 		q.rq.attach(q)
 		return q, rq
 	}
-	q.rq = &recvQueue{subject: s, ring: rq, pd: core.PD(), made: c.site, maxWR: sent.MaxRecvWR, maxSGE: sent.MaxRecvSGE}
+	q.rq = &recvQueue{subject: s, ring: rq, pd: core.PD(), made: c.site, maxWR: sent.MaxRecvWR, maxSGE: q.limits.MaxRecvSGE}
 	q.rq.open(x, spec.Keep)
 	q.rq.attach(q)
 	if rq == nil {
@@ -103,30 +118,57 @@ func (c *Call) QP(spec *profile.QPSpec, sq nic.SendRing, rq nic.RecvRing, sent v
 	return q, q.rq
 }
 
-// grant gives a QP no more requests and inline bytes than it asked for, so that a
-// program which goes by the answer is right.
-// A provider refuses what is beyond the answer, so the usual mistakes, inline data
-// that was never asked for and a spare SGE, are left room to be seen.
-func grant(sent verbs.QPCap, granted *verbs.QPCap) {
-	for _, size := range []struct{ sent, granted *uint32 }{
-		{&sent.MaxSendWR, &granted.MaxSendWR}, {&sent.MaxRecvWR, &granted.MaxRecvWR}, {&sent.MaxInline, &granted.MaxInline},
-	} {
-		if *size.sent > 0 {
-			*size.granted = min(*size.granted, *size.sent)
-		}
-	}
+// limitsOf returns the sizes to hold a QP to.
+func limitsOf(sent, granted verbs.QPCap, software bool) verbs.QPCap {
+	sent.MaxSendSGE, sent.MaxRecvSGE = limitOf(sent.MaxSendSGE, granted.MaxSendSGE, software), limitOf(sent.MaxRecvSGE, granted.MaxRecvSGE, software)
+	sent.MaxInline = limitOf(sent.MaxInline, granted.MaxInline, software)
+	return sent
 }
 
-// SRQ is as QP.
+// limitOf returns no limit unless the device has been generous. A provider for hardware
+// enforces its own, which may be higher, and a program that writes WQEs by itself knows the card's.
+func limitOf(sent, granted uint32, software bool) uint32 {
+	if software || granted > sent {
+		return sent
+	}
+	return math.MaxInt32
+}
+
+// Grant returns the sizes to answer create_qp with: no more requests and inline bytes
+// than were asked for, so that a program which goes by the answer is right. A provider
+// refuses what is beyond the answer, so the usual mistakes, inline data that was never
+// asked for and a spare SGE, are left room to be seen.
+func (c *Call) Grant(sent, granted verbs.QPCap) verbs.QPCap {
+	if c != nil {
+		granted.MaxSendWR = min(granted.MaxSendWR, cmp.Or(sent.MaxSendWR, granted.MaxSendWR))
+		granted.MaxRecvWR = min(granted.MaxRecvWR, cmp.Or(sent.MaxRecvWR, granted.MaxRecvWR))
+		granted.MaxInline = min(granted.MaxInline, cmp.Or(sent.MaxInline, granted.MaxInline))
+	}
+	return granted
+}
+
+// Query follows query_qp, which tells the program how much room there really is.
+func (c *Call) Query(core *nic.QP) {
+	if c == nil || c.qps[core] == nil {
+		return
+	}
+	q, told := c.qps[core], core.Config().Cap
+	l := &q.limits
+	l.MaxSendWR, l.MaxSendSGE, l.MaxInline = max(l.MaxSendWR, told.MaxSendWR), max(l.MaxSendSGE, told.MaxSendSGE), max(l.MaxInline, told.MaxInline)
+	q.rq.maxWR, q.rq.maxSGE = max(q.rq.maxWR, told.MaxRecvWR), max(q.rq.maxSGE, told.MaxRecvSGE)
+}
+
+// SRQ is as CQ.
 func (c *Call) SRQ(ctx *nic.Context, spec *profile.SRQSpec, ring nic.RecvRing, sent nic.SRQAttr, granted *nic.SRQAttr) nic.RecvRing {
 	if c == nil {
 		return ring
 	}
 	core := spec.SRQ
 	x, s := c.about(ctx)
-	q := &recvQueue{subject: s, srq: core, ring: ring, pd: core.PD(), made: c.site, maxSGE: sent.MaxSGE}
+	q := &recvQueue{subject: s, srq: core, ring: ring, pd: core.PD(), made: c.site, maxSGE: limitOf(sent.MaxSGE, granted.MaxSGE, spec.Keep != nil)}
 	q.open(x, spec.Keep)
 	c.srqs[core] = q
+	q.completeTo(c.cqs[core.CQ()]) // which only one for XRC has
 	granted.MaxWR = c.ResizeSRQ(core, sent.MaxWR, granted.MaxWR)
 	return q
 }
@@ -146,7 +188,7 @@ func (c *Call) ResizeSRQ(core *nic.SRQ, sent, granted uint32) uint32 {
 
 // Post comes before a doorbell that is a command, and says where its requests were posted.
 func (c *Call) Post(core *nic.QP) {
-	if c != nil {
+	if c != nil && c.qps[core] != nil {
 		c.qps[core].posting = c.site
 	}
 }
@@ -156,8 +198,46 @@ func (c *Call) Modify(core *nic.QP) {
 	if c == nil {
 		return
 	}
-	if q := c.qps[core]; q != nil && core.State() < verbs.StateRTR {
+	if q := c.qps[core]; q != nil && core.State() < verbs.StateRTR && !q.iWARP() {
 		q.connected = c.site
+	}
+}
+
+// TakeCMEvent comes before the program hears from rdma_cm, which on a NIC is after the
+// completions of all that has ended by then.
+func (c *Call) TakeCMEvent() {
+	if c != nil && c.find(c.caller) != nil {
+		c.find(c.caller).releaseCompletions()
+	}
+}
+
+// Before comes before an object of the engine is destroyed, or a QP or CQ is changed. Any
+// NIC would get on with the requests that use it during the call, so they are let go. It
+// may let the engine run, after which the object has to be looked up again.
+func (c *Call) Before(object any) {
+	if c == nil {
+		return
+	}
+	c.fabric.Poll() // what was posted before this call is seen before it
+	uses := func(*queuePair) bool { return false }
+	switch o := object.(type) {
+	case *nic.QP:
+		uses = func(q *queuePair) bool { return q.core == o }
+	case *nic.CQ:
+		uses = func(q *queuePair) bool { return c.cqs[o] != nil && q.completesTo(c.cqs[o]) }
+	case *nic.MR:
+		if r, ok := o.Layout().Memory.(*region); ok {
+			r.reportUser(c.site)
+			uses = func(q *queuePair) bool {
+				return slices.ContainsFunc(q.waiting, func(w *request) bool { return r.serves(&w.work) })
+			}
+		}
+	}
+	if c.hurry(uses) {
+		c.fabric.Yield(func() {})
+	}
+	if o, ok := object.(*nic.CQ); ok && c.cqs[o] != nil && c.cqs[o].proc.withholds(c.cqs[o]) {
+		c.cqs[o].proc.releaseCompletions()
 	}
 }
 
@@ -169,7 +249,6 @@ func (c *Call) Destroy(ctx *nic.Context, object any, destroy func() error) error
 	}
 	x, s := c.about(ctx)
 	s.proc.suspect = nil
-	c.fabric.Poll() // what was posted before this call is seen before it
 	err := destroy()
 	x.failures = slices.DeleteFunc(x.failures, func(f failedDestroy) bool { return f.object == object })
 	if err != nil {
@@ -179,7 +258,7 @@ func (c *Call) Destroy(ctx *nic.Context, object any, destroy func() error) error
 	switch o := object.(type) {
 	case *nic.MR:
 		if r, ok := o.Layout().Memory.(*region); ok {
-			r.deregistered(c.site)
+			r.end(c.site)
 		}
 	case *nic.MW:
 		x.window(o.Key()).ended = c.site

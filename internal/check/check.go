@@ -19,6 +19,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"gsiw/internal/engine"
@@ -59,6 +60,7 @@ type Checker struct {
 	regions   map[keyIn]*region
 	holding   []*process // those that something is kept back from
 	rounds    rounds
+	modules   sync.Map // what directAccess has found, by path
 	scratch   []byte
 
 	findings []*Finding
@@ -128,9 +130,10 @@ func (c *Checker) Observe(event nic.Event) {
 
 // subject is whom a finding is about.
 type subject struct {
-	proc   *process
-	device *nic.Device
-	qp     *nic.QP // or nil
+	proc    *process
+	device  *nic.Device
+	qp      *nic.QP            // or nil
+	sampler func() stack.Stack // of the thread that made the object
 }
 
 // report makes a finding, or counts one that the same code of the same program has made before.
@@ -139,6 +142,8 @@ func (s subject) report(code Code, severity Severity, sites []Site, format strin
 	if slices.ContainsFunc(c.opts.Allow, func(a Allowance) bool { return a.Code == code && (a.Comm == "" || a.Comm == p.name) }) {
 		return
 	}
+	p.explained = p.explained || severity == Error || code == OrderAcrossQPs
+	unplaced := len(sites) > 0 && sites[0].Role == posted && len(sites[0].Stack) == 0
 	sites = slices.DeleteFunc(sites, func(s Site) bool { return len(s.Stack) == 0 })
 	key := string(code) + " " + string(severity)
 	if own := key + "\x00" + p.name + "\x00" + format + placeOf(sites); len(c.findings) < maxFindings || c.known[own] != nil {
@@ -155,15 +160,31 @@ func (s subject) report(code Code, severity Severity, sites []Site, format strin
 			r.QPN = s.qp.Num()
 		}
 		c.known[key], c.findings = r, append(c.findings, r)
-		first := *r
-		first.Count = 1
-		c.fabric.Emit(Reported{nic.Origin{Device: s.device, PID: first.PID, QP: s.qp}, first})
-		c.fabric.Outside(func() { c.opts.Tell(first) }, nil)
+		s.announce(r, unplaced)
 	}
 	const maxPIDs = 256
 	if r.Count++; !slices.Contains(r.PIDs, p.PID()) {
 		r.PIDs = slices.Concat(r.PIDs[max(0, len(r.PIDs)+1-maxPIDs):], []int{p.PID()})
 	}
+}
+
+// announce tells of a new finding. If its post was a store, which leaves no stack, it
+// says where the thread that made the queue is now: mostly waiting for that request.
+func (s subject) announce(f *Finding, unplaced bool) {
+	c, now := s.proc.Checker, stack.Stack(nil)
+	c.fabric.Outside(func() {
+		if unplaced && s.sampler != nil {
+			now = s.sampler()
+		}
+	}, func() {
+		if len(now) > 0 {
+			f.Sites = slices.Concat([]Site{at("found while the program was", now)}, f.Sites)
+		}
+		first := *f
+		first.Count = 1
+		c.fabric.Emit(Reported{nic.Origin{Device: s.device, PID: f.PID, QP: s.qp}, first})
+		c.fabric.Outside(func() { c.opts.Tell(first) }, nil)
+	})
 }
 
 // placeOf tells apart the findings of one code: by the inner frames of the first site.
@@ -177,6 +198,8 @@ func placeOf(sites []Site) string {
 	}
 	return place.String()
 }
+
+const posted = "posted"
 
 func at(role string, s stack.Stack) Site { return Site{role, s} }
 
@@ -221,7 +244,7 @@ func (c *Checker) Conclude(failed bool) {
 			p.keepSuspect()
 		}
 		for _, s := range c.suspects {
-			if failed {
+			if s.sampler = nil; failed && !s.proc.explained {
 				s.report(s.code, Warning, s.sites, "the run failed just after %s", s.message)
 			}
 		}

@@ -23,6 +23,7 @@ const (
 	MTUMismatch      Code = "mtu-mismatch"
 	TooManyReads     Code = "too-many-reads"
 	WrongPeer        Code = "wrong-peer"
+	GIDUnroutable    Code = "gid-unroutable"
 	AccessDisabled   Code = "access-disabled"
 	ReceiveLate      Code = "receive-late"
 	ReceiveTooSmall  Code = "receive-too-small"
@@ -55,7 +56,8 @@ var Rules = []Rule{{
 	Summary: "the program stored to a buffer that the NIC owned",
 	Explanation: "A buffer belongs to the NIC from the post until its completion is polled, or that of a later request on the " +
 		"same send queue, or until the QP is destroyed. It is an error if the request had not run yet. It is a warning if the " +
-		"data had left already, or if the buffer is that of a receive.",
+		"data had left already, if the buffer is that of a receive, or if the request is a plain write, which may mean to copy " +
+		"whatever is there.",
 	Advice: "A NIC may send or leave either content. Reuse a buffer only after polling its completion, or send it inline.",
 	Wrong:  "post_send(buf);\nfill(buf);\npoll(cq);",
 	Right:  "post_send(buf);\npoll(cq);\nfill(buf);",
@@ -144,6 +146,14 @@ var Rules = []Rule{{
 	Advice: "A NIC drops such packets in silence. Check what the two ends tell each other.",
 	Wrong:  "attr.dest_qp_num = qp->qp_num;",
 	Right:  "attr.dest_qp_num = theirs.qp_num;",
+}, {
+	Code: GIDUnroutable, Severity: Warning,
+	Summary: "a QP was connected with a GID that no router forwards",
+	Explanation: "The GID is link-local or of RoCE v1, though the port has a better one. This is reported where the table is " +
+		"laid out as a card's, as with `gids=v1+v2`, since that is where a fixed index goes wrong.",
+	Advice: "It works only within one Ethernet segment. Look through the GID table for a RoCE v2 entry with a routable address.",
+	Wrong:  "attr.ah_attr.grh.sgid_index = 1;",
+	Right:  "attr.ah_attr.grh.sgid_index = find_gid(IBV_GID_TYPE_ROCE_V2, AF_INET);",
 }, {
 	Code: AccessDisabled, Severity: Warning,
 	Summary:     "a request needs a right that the peer's QP does not give",

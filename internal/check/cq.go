@@ -104,8 +104,9 @@ func (q *completionQueue) spoil(c *verbs.Completion) {
 func (q *completionQueue) write(c *completion) bool {
 	if c.qp != nil {
 		c.qp.reported(c.seq)
-		if peer := c.qp.peer; peer != nil && peer.proc.veil != nil && peer.proc.veil.write != nil {
-			peer.proc.unveil()
+		// A program may tell its peer by other means that a request has completed.
+		if peer := c.qp.peer; peer != nil && peer.proc.expectsMessage() {
+			peer.proc.releaseMessages()
 		}
 	}
 	if !q.ring.Push(&c.Completion) {
@@ -142,7 +143,7 @@ func (q *completionQueue) checkRoom(post stack.Stack) {
 		q.crowded = false
 	case need > q.size && !q.crowded && !q.bottomless:
 		q.crowded = true
-		q.report(CQTooSmall, Warning, []Site{q.site(), at("posted", post)},
+		q.report(CQTooSmall, Warning, []Site{q.site(), at(posted, post)},
 			"%d requests could complete to %v before it is polled, and it was made for %d", need, q, q.size)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"gsiw/internal/nic"
 	"gsiw/internal/stack"
 	"gsiw/verbs"
+	"slices"
 )
 
 // retryForever is the RNR retry count that never runs out.
@@ -48,6 +49,7 @@ func (q *queuePair) advance(from, to verbs.QPState) {
 			return
 		}
 		if from < verbs.StateRTR || q.iWARP() {
+			q.checkGID()
 			q.rq.look()
 			q.bare, q.otherPosts = len(q.rq.waiting) == 0, q.proc.posts-q.posted
 		}
@@ -127,6 +129,16 @@ func (q *queuePair) compare() {
 	}
 }
 
+func (q *queuePair) checkGID() {
+	port, index := q.core.Port(), int(q.attr.Addr.SGIDIndex)
+	gid, err := port.GID(index)
+	better := port.GIDIndex(verbs.GIDOf(port.MainAddr(true)))
+	if hasV1 := port.IsV1(0); hasV1 && err == nil && better >= 0 && (q.onV1() || gid.Addr().IsLinkLocalUnicast()) {
+		q.report(GIDUnroutable, Warning, q.sites(at("connected", q.connected)),
+			"%v uses GID index %d, which is link-local or of RoCE v1; IPv4 over RoCE v2 is at index %d", q, index, better)
+	}
+}
+
 func (q *queuePair) onV1() bool { return q.core.Port().IsV1(int(q.attr.Addr.SGIDIndex)) }
 
 func (q *queuePair) wrongPSN() bool {
@@ -155,7 +167,7 @@ func (q *queuePair) checkAgainstPeer(r *request) {
 		q.sent = b == nil || !first
 		return
 	}
-	sites := func() []Site { return q.bothEnds(b, at("posted", r.site)) }
+	sites := func() []Site { return q.bothEnds(b, at(posted, r.site)) }
 	if first && q.wrongPSN() {
 		q.report(PSNMismatch, Error, sites(), "%v starts at PSN %d, and the peer, %v, expects %d", &r.work, q.attr.SQPSN, b, b.attr.RQPSN)
 	}
@@ -191,6 +203,7 @@ func (q *queuePair) checkReceiveWasReady(r *request) {
 	sites := func() []Site { return b.sites(at("connected", b.connected), at("message posted", r.site)) }
 	switch {
 	case !bare || q.kind != verbs.RC:
+	case q.iWARP() && b.proc == q.proc: // it has no choice to get wrong, and knows when it has posted
 	case q.iWARP():
 		b.report(ReceiveLate, Warning, sites(), "%v was connected with no receive posted, and on iWARP its peer's first message cannot wait for one", b)
 	case q.attr.RNRRetry < retryForever:
@@ -211,6 +224,15 @@ func (q *queuePair) checkDatagram(r *request) {
 		q.report(WrongPeer, Warning, r.sites(), "%v is a datagram for %v, which is of type %v", &r.work, b, b.kind)
 	case key != core.Query().QKey:
 		q.report(WrongPeer, Warning, r.sites(at("peer created", b.made)), "%v has the Q_Key %#x, and its destination, %v, has %#x", &r.work, key, b, core.Query().QKey)
+	default:
+		if len(b.rq.waiting) == 0 {
+			b.rq.look()
+		}
+		fits := func(recv *receive) bool { return recv.length >= grhSize+r.length }
+		if len(b.rq.waiting) > 0 && !slices.ContainsFunc(b.rq.waiting, fits) {
+			recv := &b.rq.waiting[0].work
+			b.report(ReceiveTooSmall, Warning, recv.sites(at("message posted", r.site)), "%v has no room for a datagram of %d bytes and its header", recv, r.length)
+		}
 	}
 }
 

@@ -36,20 +36,20 @@ func (q *queuePair) noteWindows(r *request) {
 	}
 }
 
-// deregistered ends a region, and reports a request that still needs it.
-func (r *region) deregistered(site stack.Stack) {
+// reportUser reports a request that still needs a region which is being deregistered.
+func (r *region) reportUser(site stack.Stack) {
 	if w := r.findUser(); w != nil {
 		w.subject().report(EndedInUse, Warning, append([]Site{at("deregistered", site)}, w.sites()...),
 			"region %v was deregistered while %v was outstanding", r.key, w)
 	}
-	r.end(site)
+}
+
+func (r *region) serves(w *work) bool {
+	return slices.ContainsFunc(w.pieces, func(p piece) bool { return p.region == r })
 }
 
 func (r *region) findUser() *work {
 	const maxLooks = 256 // each may be a system call
-	uses := func(w *work) bool {
-		return slices.ContainsFunc(w.pieces, func(p piece) bool { return p.region == r })
-	}
 	for i, q := range r.ctx.receivers {
 		if q.pd != r.pd || !q.live() {
 			continue
@@ -58,13 +58,13 @@ func (r *region) findUser() *work {
 			q.look()
 		}
 		for _, recv := range q.waiting {
-			if uses(&recv.work) {
+			if r.serves(&recv.work) {
 				return &recv.work
 			}
 		}
 		for _, user := range q.users {
 			for _, send := range user.outstanding() {
-				if user.receiving() && uses(&send.work) {
+				if user.receiving() && r.serves(&send.work) {
 					return &send.work
 				}
 			}
@@ -105,7 +105,7 @@ func (q *queuePair) failed(c *verbs.Completion) {
 	case w == nil:
 	case cause == verbs.CauseTimeout:
 		q.checkUnanswered()
-	case cause == verbs.CauseLength && c.Recv && c.Status == verbs.LocLenErr:
+	case cause == verbs.CauseLength && c.Recv && c.Status == verbs.LocLenErr && q.kind != verbs.UD:
 		q.report(ReceiveTooSmall, Warning, w.sites(), "%v has failed: %s", w, c.Failure.Reason)
 	case cause == verbs.CauseKey && c.Status == verbs.LocProtErr:
 		dead := w.dead
@@ -113,7 +113,7 @@ func (q *queuePair) failed(c *verbs.Completion) {
 			dead = w.pieces[i].region
 		}
 		if dead != nil {
-			q.report(EndedInUse, Error, []Site{at("deregistered", dead.endedAt), at("posted", w.site), dead.site(), w.queueSite()},
+			q.report(EndedInUse, Error, []Site{at("deregistered", dead.endedAt), at(posted, w.site), dead.site(), w.queueSite()},
 				"%v has failed, because region %v had been deregistered", w, dead.key)
 		}
 	}
@@ -128,12 +128,12 @@ func (q *queuePair) refusedKey() {
 			continue
 		}
 		if dead := x.graveyard.find(keyIn{pd, r.RKey.Twin()}); dead != nil {
-			q.report(EndedInUse, Warning, q.sites(at("deregistered", dead.endedAt), at("posted", r.site), dead.site()),
+			q.report(EndedInUse, Warning, q.sites(at("deregistered", dead.endedAt), at(posted, r.site), dead.site()),
 				"%v was refused, because the peer had deregistered its region", &r.work)
 			return
 		}
 		if w := x.windows[r.RKey.Index()]; w != nil {
-			q.report(EndedInUse, Warning, q.sites(at("window ended", w.ended), at("posted", r.site)),
+			q.report(EndedInUse, Warning, q.sites(at("window ended", w.ended), at(posted, r.site)),
 				"%v was refused, because its window had been invalidated, bound again or freed", &r.work)
 			return
 		}

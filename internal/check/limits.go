@@ -18,10 +18,10 @@ func (q *queuePair) checkDepth(r *request) {
 		q.report(NeverSignalled, Warning, q.sites(), "all %d slots of the send queue of %v hold unsignalled requests, so it is full for good", depth, q)
 	case !cq.software() || depth > 0 && run > depth:
 	case run == depth && depth > 0:
-		q.report(NeverSignalled, Error, q.sites(at("posted", r.site)), "a request follows %d unsignalled ones on %v, which has %d slots", run, q, depth)
+		q.report(NeverSignalled, Error, q.sites(at(posted, r.site)), "a request follows %d unsignalled ones on %v, which has %d slots", run, q, depth)
 	case r.seq-q.polled > uint64(depth):
 		if cq.catchUp(); r.seq-q.polled == uint64(depth)+1 {
-			q.report(OverLimit, Warning, q.sites(at("posted", r.site)),
+			q.report(OverLimit, Warning, q.sites(at(posted, r.site)),
 				"%v has %d send requests since the last completion that was polled, and was made for %d", q, depth+1, depth)
 		}
 	}

@@ -28,7 +28,7 @@ func (q *queuePair) checkRemote(r *request) {
 			r.remote = p
 		}
 	} else if target := q.proc.regions[keyIn{pd, r.RKey}]; target != nil {
-		q.report(KeyMixup, Error, q.sites(at("posted", r.site), target.site()), "%v has the lkey of the peer's region %v as its rkey", &r.work, r.RKey)
+		q.report(KeyMixup, Error, q.sites(at(posted, r.site), target.site()), "%v has the lkey of the peer's region %v as its rkey", &r.work, r.RKey)
 	}
 }
 

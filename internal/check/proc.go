@@ -1,6 +1,7 @@
 package check
 
 import (
+	"debug/elf"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -203,4 +204,23 @@ func parseMappings(text string) (all []mapping) {
 		}
 	}
 	return all
+}
+
+// directAccess returns the vendor, such as "mlx5", whose rings a library or executable
+// takes over from the provider, or "".
+func (c *Checker) directAccess(module string) (vendor string) {
+	if known, ok := c.modules.Load(module); ok {
+		return known.(string)
+	}
+	if file, err := elf.Open(module); err == nil {
+		symbols, _ := file.ImportedSymbols()
+		for _, s := range symbols {
+			if name, ok := strings.CutSuffix(s.Name, "dv_init_obj"); ok {
+				vendor = name
+			}
+		}
+		_ = file.Close()
+	}
+	c.modules.Store(module, vendor)
+	return vendor
 }

@@ -29,7 +29,8 @@ type process struct {
 	receives uint64
 
 	schedule
-	suspect *suspect
+	suspect   *suspect
+	explained bool // a finding says better why it may have failed
 }
 
 // context is a nic.Context.

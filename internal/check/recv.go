@@ -117,7 +117,7 @@ func (q *recvQueue) promise(n int) {
 
 // live reports whether a message could take one of the receives.
 func (q *recvQueue) live() bool {
-	return slices.ContainsFunc(q.users, func(u *queuePair) bool {
+	return q.srq != nil && q.srq.CQ() != nil || slices.ContainsFunc(q.users, func(u *queuePair) bool {
 		return u.core.State() != verbs.StateReset && u.core.State() != verbs.StateErr
 	})
 }
@@ -207,6 +207,9 @@ func (q *recvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
 	r := q.waiting[0]
 	q.waiting[0] = nil
 	q.waiting, q.last = q.waiting[1:], r
+	if len(q.users) == 1 && q.users[0].kind == verbs.UD {
+		q.users[0].answered()
+	}
 	if q.promise(-1); q.free != nil {
 		q.free()
 	}

@@ -29,12 +29,14 @@ const (
 	// A process's first chances are all taken, and so is the first of each kind.
 	earlyEpisodes = 16
 	maxKinds      = 64
+	// The very first may take longer than it has patience for, as they do on a busy machine.
+	unhurriedEpisodes = 3
 	// Its first read lasts this long, in case it computes instead of waiting.
 	firstRead = 70 * time.Millisecond
 
 	// A step is due when the program has run for between these times,
 	minWork, maxWork = 50 * time.Microsecond, 400 * time.Microsecond
-	// or has woken this often, as one does that polls and sleeps,
+	// or has had this many turns, as one does that polls and then sleeps or yields,
 	maxWakes = 4
 	// or has been blocked this long: perhaps on our event, or else on its peer.
 	eventWait, peerWait = time.Millisecond, 20 * time.Millisecond
@@ -80,8 +82,9 @@ type step struct {
 	cpu, base time.Duration // at the last sample, and when it last began to run
 	wakes     int
 	blockedAt time.Duration // 0 if it is not blocked
-	// The CPU time of the awaited process, likewise.
-	peerBase time.Duration
+	// Of the awaited process, likewise.
+	peerCPU   time.Duration
+	peerWakes int
 }
 
 func (p *process) startSchedule() {
@@ -109,7 +112,9 @@ func (p *process) wants(k kind) bool {
 func (p *process) keepBack() {
 	if !p.inEpisode {
 		p.inEpisode, p.began, p.allowed = true, p.now(), max(p.patience, minPatience)
-		p.episodes++
+		if p.episodes++; p.episodes <= unhurriedEpisodes {
+			p.allowed = maxEpisode
+		}
 		p.holding = append(p.holding, p)
 		p.nextStep()
 	}
@@ -187,6 +192,23 @@ func (p *process) release(q *queuePair) {
 	}
 }
 
+// hurry releases the chosen QPs of every process, and reports whether there were any.
+func (c *Checker) hurry(chosen func(*queuePair) bool) (released bool) {
+	for _, p := range c.holding {
+		for _, q := range slices.Clone(p.held) {
+			if chosen(q) {
+				p.release(q)
+				released = true
+			}
+		}
+	}
+	return released
+}
+
+func (q *queuePair) completesTo(cq *completionQueue) bool {
+	return q.sendCQ == cq || q.peer != nil && q.peer.recvCQ == cq
+}
+
 func (p *process) withhold(c completion) {
 	p.withheld = append(p.withheld, c)
 	p.keepBack()
@@ -197,23 +219,46 @@ func (p *process) withholds(q *completionQueue) bool {
 }
 
 // releaseCompletions places the data that was kept back, and writes every completion.
-func (p *process) releaseCompletions() { p.releaseFirst(len(p.withheld)) }
+func (p *process) releaseCompletions() {
+	all := p.withheld
+	p.withheld = nil
+	p.write(all)
+}
 
-func (p *process) releaseFirst(n int) {
+// releaseMessages is releaseCompletions for receives, and for what is before them in their CQs.
+func (p *process) releaseMessages() {
+	var due, rest []completion
+	for _, c := range slices.Backward(p.withheld) {
+		if c.Recv || slices.ContainsFunc(due, func(later completion) bool { return later.cq == c.cq }) {
+			due = append(due, c)
+		} else {
+			rest = append(rest, c)
+		}
+	}
+	slices.Reverse(due)
+	slices.Reverse(rest)
+	p.withheld = rest
+	p.write(due)
+}
+
+func (p *process) write(completions []completion) {
 	p.unveil()
-	first := p.withheld[:n]
-	p.withheld = p.withheld[n:]
-	for i := range first {
-		c := &first[i]
+	for i := range completions {
+		c := &completions[i]
 		if c.cq.promised--; !c.cq.write(c) {
 			c.cq.core.Overrun()
 		}
 	}
-	for _, c := range first {
+	for _, c := range completions {
 		if c.cq.fresh {
 			c.cq.publish()
 		}
 	}
+}
+
+// expectsMessage reports whether one has come, and is being kept back.
+func (p *process) expectsMessage() bool {
+	return p.veil != nil || slices.ContainsFunc(p.withheld, func(c completion) bool { return c.Recv })
 }
 
 func (p *process) releaseAll() {
@@ -226,18 +271,12 @@ func (p *process) releaseAll() {
 // takeStep lets go of what a program would most likely take for a sign of the rest:
 // messages before the completions of requests, and those before more requests.
 func (p *process) takeStep() {
-	receives := 0
-	for i, c := range p.withheld {
-		if c.Recv {
-			receives = i + 1
-		}
-	}
 	p.awaited = nil
 	switch {
 	case p.overdrawn():
 		p.releaseAll()
-	case p.veil != nil || receives > 0:
-		p.releaseFirst(receives)
+	case p.expectsMessage():
+		p.releaseMessages()
 	case len(p.withheld) > 0:
 		p.releaseCompletions()
 	default:
@@ -271,7 +310,9 @@ func (p *process) sample() {
 		return
 	}
 	for _, q := range p.held {
-		q.look() // siw rings no doorbell behind a request that waits
+		if q.iWARP() {
+			q.look() // siw rings no doorbell behind a request that waits
+		}
 	}
 	serial, peer := p.step.serial, p.awaited
 	var own, theirs activity
@@ -299,13 +340,16 @@ func (p *process) sample() {
 func (p *process) due(own, theirs activity) bool {
 	s, now := &p.step, p.now()
 	if !s.sampled {
-		s.sampled, s.cpu, s.base, s.peerBase = true, own.cpu, own.cpu, theirs.cpu
+		s.sampled, s.cpu, s.base, s.peerCPU = true, own.cpu, own.cpu, theirs.cpu
+	}
+	if own.cpu != s.cpu {
+		s.cpu, s.wakes = own.cpu, s.wakes+1
+	}
+	if theirs.cpu != s.peerCPU {
+		s.peerCPU, s.peerWakes = theirs.cpu, s.peerWakes+1
 	}
 	if own.state != running {
-		if s.base = own.cpu; own.cpu != s.cpu {
-			s.wakes++
-		}
-		s.cpu = own.cpu
+		s.base = own.cpu
 	}
 	if own.state != blocked {
 		s.blockedAt = 0
@@ -315,18 +359,18 @@ func (p *process) due(own, theirs activity) bool {
 	if own.state == sleeping {
 		p.noteSleep()
 	}
-	if peer := p.awaited; peer != nil && p.veil == nil && !p.overdrawn() {
-		if peer.veil != nil || len(peer.withheld) > 0 && peer.withheld[0].Recv {
-			s.peerBase = theirs.cpu
+	if peer := p.awaited; peer != nil && !p.expectsMessage() && !p.overdrawn() {
+		if peer.expectsMessage() {
+			s.peerWakes = 0
 			return false
 		}
-		if theirs.state == running && theirs.cpu-s.peerBase < s.work {
+		if theirs.state == running && s.peerWakes < maxWakes/2 {
 			return false
 		}
 	}
 	switch own.state {
 	case running:
-		return own.cpu-s.base >= s.work && now >= p.notBefore
+		return (own.cpu-s.base >= s.work || s.wakes >= maxWakes) && now >= p.notBefore
 	case blocked:
 		return now-s.blockedAt >= p.blockedWait() || s.wakes >= maxWakes
 	}
@@ -350,6 +394,8 @@ func (p *process) noteSleep() {
 	for _, q := range p.held {
 		if len(q.reads) > 0 {
 			w = &q.reads[0].work
+		} else if w == nil && q.peer != nil && q.peer.proc == p {
+			w = &q.waiting[0].work
 		}
 	}
 	if w != nil && p.suspect == nil {

@@ -172,7 +172,11 @@ func (q *queuePair) Fetch(wr *verbs.SendWR) (bool, error) {
 // start is the last moment before a request runs.
 func (q *queuePair) start(r *request) {
 	if r.watch.changed() {
-		q.report(BufferChanged, Error, r.sites(), "the %s of %v changed before it completed", r.side(), &r.work)
+		severity := Error
+		if r.Opcode == verbs.Write { // of a counter, or of pages that will be sent again
+			severity = Warning
+		}
+		q.report(BufferChanged, severity, r.sites(), "the %s of %v changed before it completed", r.side(), &r.work)
 	}
 	r.use()
 	if r.remote.region != nil {
@@ -224,12 +228,20 @@ func (q *queuePair) reported(seq uint64) {
 			q.report(BufferChanged, Warning, r.sites(), "the %s of %v changed after it was sent, but before a completion said so", r.side(), &r.work)
 		}
 		if r.passedBy != nil && r.source.changed() {
-			q.report(MissingFence, Warning, q.sites(at("posted", r.passedBy.site), at("read posted", r.site)),
+			q.report(MissingFence, Warning, q.sites(at(posted, r.passedBy.site), at("read posted", r.site)),
 				"the peer changed the source of %v before that completed, once an unfenced %v had followed it", &r.work, r.passedBy.Opcode)
 		}
 		r.unwatch()
 	}
 	q.unreported = slices.Delete(q.unreported, 0, n)
+}
+
+// answered gives back the buffers of the datagrams that have left, when one comes in. It
+// may be their acknowledgement, and no NIC sends a datagram twice.
+func (q *queuePair) answered() {
+	for _, r := range q.unreported {
+		r.unwatch()
+	}
 }
 
 func (r *request) unwatch() {

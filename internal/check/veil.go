@@ -35,10 +35,11 @@ func (v *veil) hides(r *region) bool {
 }
 
 // veilReceive reports whether it will keep back the message that is about to land in r.
-// A program that waits for events must get its completion when the peer gets its own.
+// It does so only if it can end that before the sender gets its completion, and not if
+// an arm could come in between.
 func (p *process) veilReceive(r *receive) bool {
-	cq := r.rq.cq
-	if p.veil != nil || len(r.pieces) == 0 || cq == nil || cq.hasChannel() || !p.wants(kind{receive: true, size: sizeClass(r.length)}) {
+	q := r.rq
+	if p.veil != nil || len(r.pieces) == 0 || q.srq != nil || q.users[0].peer == nil || q.cq.hasChannel() || !p.wants(kind{receive: true, size: sizeClass(r.length)}) {
 		return false
 	}
 	p.veil = &veil{hidden: r.pieces, receive: r}
@@ -83,7 +84,7 @@ func (v *veil) divert(r *region, segs []verbs.Segment) bool {
 	if len(now) > 0 {
 		_, _ = r.write(now) // a region with no stale pages fails only with its process
 		w := &v.write.work
-		r.proc.suspect = &suspect{r.subject, RelaxedOrder, []Site{r.site(), at("posted", w.site)}, "the end of " + w.String() + " had landed before the rest"}
+		r.proc.suspect = &suspect{r.subject, RelaxedOrder, []Site{r.site(), at(posted, w.site)}, "the end of " + w.String() + " had landed before the rest"}
 	}
 	r.proc.restartStep()
 	return true

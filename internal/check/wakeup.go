@@ -2,7 +2,6 @@ package check
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"gsiw/cq"
@@ -29,6 +28,8 @@ type wakeups struct {
 	unreadEvents func() int
 	timer        *engine.Timer
 	closed       bool
+	// direct says that the program is written for this card, and may rely on how that is armed.
+	direct bool
 
 	armed          cq.Arm
 	armedAt        stack.Stack
@@ -56,34 +57,10 @@ type wakeups struct {
 
 func (q *completionQueue) hasChannel() bool { return q.channel != uapi.FileID{} }
 
-// arm first lets all that was kept back complete, as it would have on a kind device.
-// A program that does not poll again then loses its wake-up every time.
 func (q *completionQueue) arm(kind cq.Arm, site stack.Stack) {
-	if q.hurry() {
-		if q.proc.fabric.Yield(func() {}); q.closed {
-			return
-		}
-		q.hurry()
-	}
 	q.arms++
 	q.armedAt = site
 	q.core.Doorbell().Ring(q.arms<<armBits | uint64(kind))
-}
-
-// hurry releases what would complete to the CQ, and reports whether any of that is a request.
-func (q *completionQueue) hurry() (requests bool) {
-	for _, p := range slices.Clone(q.proc.holding) {
-		for _, held := range slices.Clone(p.held) {
-			if held.sendCQ == q || held.peer != nil && held.peer.recvCQ == q {
-				p.release(held)
-				requests = true
-			}
-		}
-	}
-	if q.proc.withholds(q) {
-		q.proc.releaseCompletions()
-	}
-	return requests
 }
 
 // Rung implements nic.CQRing.
@@ -107,7 +84,7 @@ func (q *completionQueue) added(c *verbs.Completion) {
 	q.lastSolicited = c.Solicited || c.Status != verbs.Success
 	q.fresh, q.freshSolicited = true, q.freshSolicited || q.lastSolicited
 	q.settled, q.sightings = false, 0
-	if q.epoch++; q.hasChannel() {
+	if q.epoch++; q.hasChannel() && !q.direct {
 		q.timer.Set(settleTime)
 	}
 }
@@ -127,7 +104,7 @@ func (q *completionQueue) TakeArm(solicited bool) bool {
 	case q.paying:
 	case q.fresh:
 		solicited, q.fresh, q.freshSolicited = q.freshSolicited, false, false
-		if q.guessing != nil && q.guessing() {
+		if q.guessing != nil && q.guessing() && q.hasChannel() && !q.direct {
 			if q.doubtEnd = cmp.Or(q.doubtEnd, q.proc.now()+sleeperPeriod); q.proc.now() < q.doubtEnd {
 				return false
 			}

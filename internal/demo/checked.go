@@ -73,7 +73,7 @@ func (s *stage) addChecked() (err error) {
 	if c.qp.QP, err = pd.CreateQP(nic.QPConfig{
 		Type: verbs.RC, SignalAll: true, SendCQ: c.cq.CQ, RecvCQ: c.cq.CQ, Cap: verbs.QPCap{MaxSendWR: depth, MaxSendSGE: 1},
 		Queues: func(core *nic.QP, granted *verbs.QPCap) (nic.SendRing, nic.RecvRing, error) {
-			sq, rq := call.QP(&profile.QPSpec{QP: core}, &c.sq, &local.RecvQueue{}, *granted, granted)
+			sq, rq := call.QP(&profile.QPSpec{QP: core}, &c.sq, &local.RecvQueue{}, *granted)
 			return sq, rq, nil
 		},
 	}); err != nil {

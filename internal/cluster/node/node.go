@@ -13,7 +13,9 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -112,7 +114,16 @@ func (n *node) start(supervisor conduit.Conn) error {
 			fork()
 		}
 	}()
-	if n.onForkThread(func() { listener, err = launcher.InstallFilter(n.Filter) }); err != nil {
+	var passed atomic.Bool
+	defer passed.Store(true)
+	installed, nap := make(chan struct{}), unix.NsecToTimespec(int64(100*time.Microsecond))
+	n.forks <- func() {
+		listener, err = launcher.InstallFilter(n.Filter)
+		for close(installed); !passed.Load(); { // to wait on a channel may allocate
+			_ = unix.Nanosleep(&nap, nil)
+		}
+	}
+	if <-installed; err != nil {
 		return err
 	}
 	defer conduit.CloseAll([]int{listener})

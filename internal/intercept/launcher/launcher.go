@@ -81,14 +81,17 @@ func (c Config) launch() error {
 	if len(c.Filter) == 0 {
 		return Exec(c.Command)
 	}
+	rights := unix.UnixRights(0)
+	message := &unix.Msghdr{Iov: &unix.Iovec{Base: new(byte), Len: 1}, Iovlen: 1, Control: &rights[0], Controllen: uint64(len(rights))}
 	listener, err := InstallFilter(c.Filter)
 	if err != nil {
 		return err
 	}
-	err = unix.Sendmsg(c.Socket, []byte{0}, unix.UnixRights(listener), nil, 0)
+	*(*int32)(unsafe.Pointer(&rights[unix.CmsgLen(0)])) = int32(listener)
+	_, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(c.Socket), uintptr(unsafe.Pointer(message)), 0)
 	_ = unix.Close(listener) // or a trapped call could wait for ever on a dead supervisor
-	if err != nil {
-		return err
+	if errno != 0 {
+		return errno
 	}
 	return Exec(c.Command)
 }
@@ -102,7 +105,8 @@ func scheduleAsBatch() {
 	}
 }
 
-// InstallFilter puts a filter on this thread, and returns the listener.
+// InstallFilter puts a filter on this thread, and returns the listener. Until that has
+// been passed on the thread must not allocate: the filter may trap the mmap that grows the heap.
 func InstallFilter(filter []byte) (int, error) {
 	program := unix.SockFprog{
 		Len:    uint16(len(filter) / unix.SizeofSockFilter),

@@ -117,6 +117,7 @@ func (c *call) getEvent(response uint64) error {
 	if err := c.answer(response, e.bytes()); err != nil {
 		return err
 	}
+	c.check.TakeCMEvent()
 	e.dequeue()
 	e.id.reported++
 	if e.group != nil {

@@ -12,6 +12,8 @@ func coreOf(o uobject) any {
 	switch o := o.(type) {
 	case *region:
 		return o.MR
+	case *queuePair:
+		return o.QP
 	case *window:
 		return o.MW
 	case *addressHandle:
@@ -24,6 +26,14 @@ func coreOf(o uobject) any {
 		return o.CQ
 	}
 	return o
+}
+
+// before is check.Call.Before for the object with a handle, if there is one.
+func (c *call) before(h handle) {
+	if c.check != nil {
+		c.pipelines.clear()
+		c.check.Before(coreOf(c.objects[h]))
+	}
 }
 
 // id returns what the program's descriptors for the queue refer to, or zero.

@@ -76,6 +76,7 @@ func (c *call) channel(fd int) (*eventQueue, error) {
 }
 
 func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
+	c.before(req.CQ)
 	// A card would have taken the arms and run the requests that came before this call.
 	c.dev.Fabric().Poll()
 	c.unlocked(func() {})

@@ -96,7 +96,7 @@ func (c driverChecker) SRQ(spec *profile.SRQSpec, ring nic.RecvRing) nic.RecvRin
 }
 
 func (c driverChecker) QP(spec *profile.QPSpec, sq nic.SendRing, rq nic.RecvRing) (nic.SendRing, nic.RecvRing) {
-	return c.check.QP(spec, sq, rq, spec.Cap, &spec.Cap)
+	return c.check.QP(spec, sq, rq, spec.Cap)
 }
 
 func (c driverChecker) Modify(q *nic.QP) { c.check.Modify(q) }

@@ -133,6 +133,7 @@ func lookup[T uobject](c *call, h handle) (T, error) {
 }
 
 func destroy[T uobject](c *call, h handle) (T, error) {
+	c.before(h)
 	o, err := lookup[T](c, h)
 	if err == nil {
 		c.pipelines.clear()

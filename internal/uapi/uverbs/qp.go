@@ -93,7 +93,7 @@ func (c *call) createQPWith(req *createQPReq, flags uint32) (createQPResp, error
 				if sq, rq = q.rings.Queues(); req.Type == verbs.XRCSend {
 					rq = nil
 				}
-				sq, rq = c.check.QP(&spec, sq, rq, req.Cap, granted)
+				sq, rq = c.check.QP(&spec, sq, rq, req.Cap)
 			}
 			return sq, rq, err
 		},
@@ -101,7 +101,7 @@ func (c *call) createQPWith(req *createQPReq, flags uint32) (createQPResp, error
 	if err != nil {
 		return createQPResp{}, err
 	}
-	resp := createQPResp{Handle: c.add(q), QPN: q.Num(), Cap: q.Config().Cap}
+	resp := createQPResp{Handle: c.add(q), QPN: q.Num(), Cap: c.check.Grant(req.Cap, q.Config().Cap)}
 	if c.quirks().EchoesSizes {
 		resp.Cap = req.Cap
 	}
@@ -113,6 +113,7 @@ func (c *call) queryQP(req *queryQPReq) (queryQPResp, error) {
 	if err != nil {
 		return queryQPResp{}, err
 	}
+	c.check.Query(q.QP)
 	a, cfg := q.Query(), q.Config()
 	if c.iWARP() && a.State == verbs.StateReset {
 		a.State, a.CurState = verbs.StateInit, verbs.StateInit // both are iWARP's Idle
@@ -153,6 +154,7 @@ func (r *modifyQPReq) attr() verbs.QPAttr {
 }
 
 func (c *call) modifyQP(req *modifyQPReq) (none, error) {
+	c.before(req.QP)
 	if req.Mask&^standardQPAttrs != 0 {
 		return none{}, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support QP attributes %#x", c.dev.Name(), req.Mask&^standardQPAttrs)
 	}
