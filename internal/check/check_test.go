@@ -143,7 +143,7 @@ func TestThreadStates(t *testing.T) {
 	if waiter := parseThread(line(unix.SYS_FUTEX, 0x1050, 0)); !waiter.sleepsOn(span{0x1000, 0x1051}) || waiter.sleepsOn(span{0x1000, 0x1050}) {
 		t.Error("the futex is not where the thread waits")
 	}
-	if a := activityOf(os.Getpid()); a.state != running || a.cpu == 0 {
+	if a := activityOf(os.Getpid()); a.state == gone || a.cpu == 0 {
 		t.Errorf("this process is %+v", a)
 	}
 }

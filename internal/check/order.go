@@ -107,12 +107,19 @@ func (p piece) meets(other piece) bool {
 }
 
 // checkOtherQPs finds a request that reaches the same remote bytes as one that waits
-// on another QP, unless both only read them, or both are atomics.
+// on another QP, unless neither writes them. It also finds a read into what such a
+// request sends: the two may be seen in either order.
 func (q *queuePair) checkOtherQPs(r *request) {
 	left := maxCompared
 	for _, other := range q.proc.held {
 		for i := 0; other != q && i < len(other.waiting) && left > 0; i, left = i+1, left-1 {
-			if earlier := other.waiting[i]; earlier.remote.meets(r.remote) && (earlier.isWrite() || r.isWrite()) {
+			earlier := other.waiting[i]
+			if r.fetches() && !earlier.fetches() && slices.ContainsFunc(r.pieces, func(p piece) bool { return touches(earlier.pieces, p.span) }) {
+				q.report(OrderAcrossQPs, Error, r.sites(at("the other posted", earlier.site)),
+					"%v brings bytes that %v sends, and either may run first", &r.work, &earlier.work)
+				return
+			}
+			if earlier.remote.meets(r.remote) && (earlier.isWrite() || r.isWrite()) {
 				q.report(OrderAcrossQPs, Warning, r.sites(at("the other posted", earlier.site)),
 					"%v reaches the same remote bytes as %v, which is outstanding", &r.work, &earlier.work)
 				return
