@@ -123,6 +123,7 @@ func (pd *PD) Invalidate(qp verbs.QPN, key verbs.Key, byPeer bool) *verbs.Failur
 		return failure(verbs.CauseKey, "key %v names nothing to invalidate", key)
 	case g.pd != pd:
 		return failure(verbs.CausePD, "key %v belongs to another protection domain than the QP", key)
+	case g.window != nil && g.access&verbs.LocalKey != 0:
 	case g.window == nil || g.window.kind != Type2:
 		return failure(verbs.CauseRights, "key %v cannot be invalidated: only windows of type 2 can", key)
 	case byPeer && g.valid && g.window.owner != qp:

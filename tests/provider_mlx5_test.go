@@ -21,7 +21,7 @@ var mlx5Providers = []provider{connectX("mlx5"), connectX(infiniBand)}
 
 func connectX(spec string) provider {
 	return provider{
-		spec: spec, library: "libmlx5", sendCodes: mlx5Codes, recvCodes: mlx5Codes,
+		spec: spec, library: "libmlx5", xrc: true, sendCodes: mlx5Codes, recvCodes: mlx5Codes,
 		without: map[string]string{
 			"odp":                            "the device has no on-demand paging",
 			"atomic_write":                   "the provider cannot post it",
@@ -33,6 +33,7 @@ func connectX(spec string) provider {
 			"max_cqe_exactly":                "the provider sends only the size of its ring",
 			"max_srq_exactly":                "the provider sends only the size of its ring",
 			"overrun_cannot_be_ignored":      "the card can ignore one",
+			"xrc_domains_and_their_files":    "the provider crashes when it destroys a QP from ibv_open_qp",
 			"an_arm_outlives_an_older_event": "the card ignores an arm that is made before the last event is read",
 		},
 	}

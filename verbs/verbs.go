@@ -101,7 +101,7 @@ const (
 	FlushGlobal
 	FlushPersistent
 
-	LocalKey Access = 1 << 30 // of a window whose key serves in an SGE too; libibverbs has none
+	LocalKey Access = 1 << 30 // of a window that serves in an SGE too, and that any QP can invalidate; libibverbs has none
 	TwoKeys  Access = 1 << 31 // a region's R_Key is the Twin of its L_Key; libibverbs has none
 )
 

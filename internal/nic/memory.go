@@ -1,7 +1,7 @@
 package nic
 
 import (
-	"errors"
+	"math"
 	"syscall"
 
 	"gsiw/mr"
@@ -210,22 +210,23 @@ func (pd *PD) AllocMW(kind mr.WindowType) (w *MW, err error) {
 	return w, nil
 }
 
-// AllocIndirect makes a window onto a region that nothing else can name. Its key
-// has the given tag, and is an L_Key too. The layout's Memory may be made of others.
-func (pd *PD) AllocIndirect(l mr.Layout, tag uint8) (*MW, error) {
+// AllocIndirect makes an unbound window onto all the addresses of a Memory, which may
+// be made of other keys. Its key is an L_Key too, and any QP can invalidate it.
+func (pd *PD) AllocIndirect(m verbs.Memory) (*MW, error) {
 	w, err := pd.AllocMW(mr.Type1)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		w.own, _ = pd.core.Register(mr.Layout{Memory: m, Length: math.MaxUint64, Access: verbs.LocalWrite | verbs.WindowBind}) // which is sound
 	}
-	b := verbs.Binding{Window: w.Key(), NewKey: verbs.Key(tag), Addr: l.IOVA, Length: l.Length, Access: l.Access | verbs.LocalKey}
-	l.Access = verbs.LocalWrite | verbs.WindowBind
-	if w.own, err = pd.core.Register(l); err != nil {
-		return nil, errors.Join(err, w.Destroy())
-	}
-	b.Region = w.own.Key()
-	pd.core.Bind(0, &b) // which has all that it needs
-	return w, nil
+	return w, err
 }
+
+// Binding returns the request that gives such a window a tag, a range and rights.
+func (w *MW) Binding(tag uint8, addr, length uint64, access verbs.Access) verbs.Binding {
+	return verbs.Binding{Window: w.Key(), NewKey: verbs.Key(tag), Region: w.own.Key(), Addr: addr, Length: length, Access: access | verbs.LocalKey}
+}
+
+// Bind carries out such a request at once. Its range must not wrap around.
+func (w *MW) Bind(b verbs.Binding) { w.pd.core.Bind(0, &b) }
 
 // Locate checks an SGE against the domain's keys.
 func (pd *PD) Locate(sge verbs.SGE, need verbs.Access) (mr.Span, *verbs.Failure) {

@@ -40,7 +40,7 @@ const (
 
 func newModel(t verbs.Transport) nic.Model {
 	m := nic.FullModel(t).Without(nic.FeatureODP | nic.FeatureSQD)
-	m.Features |= nic.FeatureDEVX | nic.FeatureDC
+	m.Features |= nic.FeatureXRC | nic.FeatureDEVX | nic.FeatureDC
 	m.Opcodes = qp.Opcodes(slices.Collect(maps.Keys(prm.Opcodes))...)
 	failures := slices.Sorted(maps.Keys(prm.Syndromes))
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = failures, failures, true
@@ -59,7 +59,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		Model: model,
 		Claims: profile.Claims{
 			DeviceCaps: profile.CapBadPKeyCounter | profile.CapBadQKeyCounter | profile.CapPortActiveEvent | profile.CapSysImageGUID |
-				profile.CapRCRNRNakGen | profile.CapMemWindow | profile.CapMemWindowType2B | profile.CapMemMgtExtensions,
+				profile.CapRCRNRNakGen | profile.CapXRC | profile.CapMemWindow | profile.CapMemWindowType2B | profile.CapMemMgtExtensions,
 			PortCaps:  profile.PortCM | profile.PortIPGIDs,
 			PageSizes: ^uint64(ring.UARSize - 1), MaxMessage: 1 << prm.LogMaxMessage,
 			MaxResRdAtom: model.Limits.MaxQP << logMaxReads, MaxPKeys: 128, MaxCQPeriod: 1<<12 - 1,

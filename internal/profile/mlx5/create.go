@@ -129,7 +129,7 @@ func (c *call) createRMP() error {
 }
 
 // services has the value of prm.QPService for each type of QP.
-var services = map[verbs.QPType]uint32{verbs.RC: 0, verbs.UC: 1, verbs.UD: 2, verbs.DCI: 5}
+var services = map[verbs.QPType]uint32{verbs.RC: 0, verbs.UC: 1, verbs.UD: 2, verbs.XRCSend: 3, verbs.DCI: 5}
 
 func (c *call) createQP() error {
 	b := prm.QPPart.In(c.in)
@@ -234,6 +234,27 @@ func (c *call) makeQP(pdn uint32, cfg nic.QPConfig, rq ring.Place, sqBlocks, use
 	core, err := pd.CreateQP(cfg)
 	if err == nil {
 		c.created(uint32(core.Num()), fault.VerbDestroyQP, core)
+	}
+	return err
+}
+
+func (c *call) createKey() error {
+	b := prm.KeyPart.In(c.in)
+	mode, n := prm.KeyMode.Get(b), int(prm.KeyListCount.Get(prm.KeyListPart.In(c.in)))
+	switch {
+	case mode != prm.ModeList && mode != prm.ModeFixedList || prm.KeyOtherModes.IsSet(b) || prm.KeySignatures.IsSet(b):
+		return errors.New("the device makes only indirect keys, with no signatures or crypto")
+	case len(c.in) < prm.KeyEntries+n*prm.Pointer.Size:
+		return refuse(prm.BadInputLength, "%d bytes do not hold %d entries", len(c.in), n)
+	}
+	pd, err := c.pd(prm.KeyPD.Get(b))
+	if err != nil {
+		return err
+	}
+	k, err := c.rings.NewKey(pd, b, c.in[prm.KeyEntries:][:n*prm.Pointer.Size])
+	if err == nil {
+		c.made.close = k.Close
+		c.created(k.MW.Key().Index(), fault.VerbDeallocMW, k.MW)
 	}
 	return err
 }

@@ -78,6 +78,9 @@ func (x *context) CreateSRQ(c *profile.Call, spec *profile.SRQSpec) (profile.SRQ
 	if err != nil {
 		return nil, err
 	}
+	if spec.CQ != nil {
+		x.rings.XRCUsers[q.num] = req.User
+	}
 	profile.Store(c.Out, numberResp{spec.SRQ.Num()})
 	return q, nil
 }
@@ -96,7 +99,10 @@ func (*sharedQueue) Resize(*profile.Call, uint32) (uint32, error) {
 	return 0, invalid("mlx5 cannot resize an SRQ")
 }
 
-func (q *sharedQueue) Close() { delete(q.ctx.srqs, q.num) }
+func (q *sharedQueue) Close() {
+	delete(q.ctx.srqs, q.num)
+	delete(q.ctx.rings.XRCUsers, q.num)
+}
 
 // queuePair is a profile.QP.
 type queuePair struct {

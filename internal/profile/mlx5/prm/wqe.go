@@ -101,25 +101,45 @@ var (
 
 // A UMR changes a key. Its control part is followed by a Key, and then by Pointers.
 var (
-	UMR         = layout("UMR control", 3*UnitSize)
-	UMRInline   = UMR.bit("inline", 0, 31)
-	_           = UMR.bit("check_free", 0, 29)
-	UMRCheckQPN = UMR.bit("check_qpn", 0, 27)
-	_           = UMR.bits("klm_octowords", 4, 31, 16)
-	_           = UMR.long("mkey_mask", 8)
+	UMR           = layout("UMR control", 3*UnitSize)
+	UMRInline     = UMR.bit("inline", 0, 31)
+	_             = UMR.bit("check_free", 0, 29)
+	UMRCheckQPN   = UMR.bit("check_qpn", 0, 27)
+	UMRUnits      = UMR.bits("klm_octowords", 4, 31, 16)
+	UMRSetsRights = UMR.bits("sets_rights", 12, 21, 18)
+	UMRSetsStart  = UMR.bit("sets_start_addr", 12, 6)
+	UMRSetsLength = UMR.bit("sets_len", 12, 0)
 )
+
+// In place of Pointers a UMR may have a repeat block, and then entries that are like
+// them but for their first word.
+var (
+	Repeat        = layout("repeat block", UnitSize)
+	RepeatLength  = Repeat.word("byte_count", 0)
+	RepeatRounds  = Repeat.word("repeat_count", 8)
+	RepeatEntries = Repeat.bits("num_ent", 12, 15, 0)
+
+	Strided       = layout("repeated entry", UnitSize)
+	StridedStride = Strided.bits("stride", 0, 31, 16)
+	StridedLength = Strided.bits("byte_count", 0, 15, 0)
+)
+
+// RepeatKey is what a repeat block has where a Pointer has its key.
+const RepeatKey = 0x400
 
 // Key is the context of a memory key, in a UMR and in CREATE_MKEY.
 var (
-	Key       = layout("key context", BlockSize)
-	KeyFree   = Key.bit("free", 0, 30)
-	KeyRights = Rights{
+	Key           = layout("key context", BlockSize)
+	KeyFree       = Key.bit("free", 0, 30)
+	KeyOtherModes = Key.bits("access_mode_4_2", 0, 28, 26)
+	KeyRights     = Rights{
 		Atomic: Key.bit("remote_atomic", 0, 14), Write: Key.bit("remote_write", 0, 13), Read: Key.bit("remote_read", 0, 12),
 	}
 	KeyLocalWrite   = Key.bit("local_write", 0, 11)
 	KeyMode         = Key.bits("access_mode", 0, 9, 8)
 	_               = Key.bits("qpn", 4, 31, 8)
 	KeyTag          = Key.bits("tag", 4, 7, 0)
+	KeySignatures   = Key.bit("bsf_en", 12, 30)
 	KeyPD           = Key.number("pd", 12)
 	KeyStart        = Key.long("start_addr", 16)
 	KeyLength       = Key.long("len", 24)

@@ -159,7 +159,9 @@ var opcodes = func() (table [1 << 8]uint8) {
 }()
 
 func (q *CQ) encode(cqe []byte, c *verbs.Completion) {
-	if sq := q.owner.sqs[c.QPN]; sq != nil {
+	if c.SRQ != 0 {
+		prm.CQEUser.Set(cqe, q.owner.XRCUsers[c.SRQ])
+	} else if sq := q.owner.sqs[c.QPN]; sq != nil {
 		prm.CQEUser.Set(cqe, sq.user)
 	}
 	prm.CQEQPN.Set(cqe, uint32(c.QPN))

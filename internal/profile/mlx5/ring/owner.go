@@ -18,6 +18,10 @@ type Owner struct {
 	clock   *clock
 	sqs     map[verbs.QPN]*SQ
 	cqs     map[uint32]*CQ // those that can be armed
+	keys    map[uint32]*Key
+
+	// XRCUsers has, for each SRQ of XRC, the index by which the program finds it from a CQE.
+	XRCUsers map[uint32]uint32
 }
 
 // NewOwner starts to look for a context's doorbells, and to run its clock.
@@ -28,7 +32,7 @@ func NewOwner(env *profile.Env) (*Owner, error) {
 	}
 	return &Owner{
 		env: env, scanner: doorbell.NewScanner(env.Device().Fabric().Engine), clock: clock,
-		sqs: map[verbs.QPN]*SQ{}, cqs: map[uint32]*CQ{},
+		sqs: map[verbs.QPN]*SQ{}, cqs: map[uint32]*CQ{}, keys: map[uint32]*Key{}, XRCUsers: map[uint32]uint32{},
 	}, nil
 }
 

@@ -129,3 +129,24 @@ func TestAnSRQIsWalkedByItsLinks(t *testing.T) {
 		t.Errorf("a link out of the ring gives %v", err)
 	}
 }
+
+func TestAUMRMustCoverItsKey(t *testing.T) {
+	// Three rounds of 8 bytes, from every 32.
+	const interleaved = "00000008 00000400 00000003 00000001  00200008 00000200 00000000 00001000"
+	for _, c := range []struct {
+		entries string
+		length  uint64
+		pieces  []piece
+	}{
+		{aPointer, 16, []piece{{0, 16, 0x200, 0x1000, 0}}},
+		{aPointer, 17, nil},
+		{interleaved, 24, []piece{{0, 8, 0x200, 0x1000, 32}}},
+		{interleaved, 1 << 22, nil},
+	} {
+		k := Key{planned: mapping{length: c.length}}
+		got, err := k.plan(make([]byte, 48), make([]byte, 64), unhex(c.entries))
+		if (err == nil) != (c.pieces != nil) || err == nil && !slices.Equal(got.to.pieces, c.pieces) {
+			t.Errorf("%d bytes of %s: %+v, %v", c.length, c.entries, got.to, err)
+		}
+	}
+}

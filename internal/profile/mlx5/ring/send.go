@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"gsiw/internal/fifo"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile/dma"
 	"gsiw/internal/profile/doorbell"
@@ -26,6 +27,15 @@ type SQ struct {
 	rung, head uint16 // the latest head that was found, and that got through
 	fetched    uint32
 	last       []byte // for Dump
+
+	taken, retired uint32 // count requests
+	remaps         fifo.Queue[pendingRemap]
+}
+
+// pendingRemap waits for the end of a request, which is when the engine binds its key.
+type pendingRemap struct {
+	remap
+	request uint32
 }
 
 // NewSQ returns the send queue of a QP, which has one even if p has no blocks.
@@ -113,8 +123,13 @@ func (q *SQ) Fetch(wr *verbs.SendWR) (bool, error) {
 	}
 	wr.ID, q.last = uint64(uint16(q.fetched)), wqe
 	q.fetched += blocks
-	p := parser{Service: q.service, rest: wqe}
-	return true, p.request(wr)
+	p := parser{Service: q.service, keys: q.owner.keys, rest: wqe}
+	if err = p.request(wr); err == nil && p.remap.key != nil && p.remap.key.pd == q.core.PD() {
+		p.remap.key.planned = p.remap.to
+		q.remaps.Push(pendingRemap{p.remap, q.taken})
+	}
+	q.taken++
+	return true, err
 }
 
 // Unfetched implements qp.Backlog, by walking the WQEs. It counts those whose doorbell was dropped, too.
@@ -131,12 +146,30 @@ func (q *SQ) Unfetched() (n int) {
 }
 
 // Retire implements qp.SendQueue. The program frees blocks by the CQEs alone.
-func (q *SQ) Retire() bool { return false }
+func (q *SQ) Retire() bool {
+	if q.remaps.Len() > 0 && q.remaps.Front().request == q.retired {
+		q.settle(q.core.State() == verbs.StateRTS)
+	}
+	q.retired++
+	return false
+}
+
+// settle ends the oldest remap, which has either run or never will.
+func (q *SQ) settle(ran bool) {
+	if r := q.remaps.Pop(); ran {
+		r.key.current = r.to
+	} else {
+		r.key.planned = r.key.current
+	}
+}
 
 // Reset implements qp.SendQueue. The provider clears the record only after the
 // command, and until then another QP's doorbell would make its count look like new work.
 func (q *SQ) Reset() {
-	q.rung, q.head, q.fetched = 0, 0, 0
+	q.rung, q.head, q.fetched, q.retired = 0, 0, 0, q.taken
+	for q.remaps.Len() > 0 {
+		q.settle(false)
+	}
 	if q.blocks.Forget(); q.watch != nil {
 		_ = q.record.store(0) // if this fails, so does every read of it
 	}
@@ -144,6 +177,6 @@ func (q *SQ) Reset() {
 
 // Dump implements trace.Dumper.
 func (q *SQ) Dump(e *trace.Entry) {
-	p := parser{Service: q.service, rest: q.last, dump: e}
+	p := parser{Service: q.service, keys: q.owner.keys, rest: q.last, dump: e}
 	_ = p.request(&verbs.SendWR{}) // Fetch has reported it
 }

@@ -32,6 +32,8 @@ type Service struct {
 // parser takes a send WQE apart, one segment after another.
 type parser struct {
 	Service
+	keys  map[uint32]*Key // by their index
+	remap remap           // if it is a UMR for one of those
 	rest  []byte
 	short bool         // a segment was missing
 	dump  *trace.Entry // if not nil, gets each segment
@@ -121,6 +123,8 @@ func (p *parser) destination(wr *verbs.SendWR) {
 	case verbs.UD:
 		av := p.take(prm.AV)
 		wr.Dest = verbs.Destination{QPN: verbs.QPN(prm.AVQPN.Get(av)), QKey: verbs.QKey(prm.AVQKey.Get(av)), Addr: p.address(av)}
+	case verbs.XRCSend:
+		wr.RemoteSRQ = prm.XRCSRQ.Get(p.take(prm.XRC))
 	case verbs.DCI:
 		av := p.take(prm.AV)
 		wr.Dest = verbs.Destination{QPN: verbs.QPN(prm.AVQPN.Get(av)), DCKey: prm.AVDCKey.Get(av), Addr: p.address(av)}
@@ -182,7 +186,7 @@ func pointer(b []byte) verbs.SGE {
 	return verbs.SGE{Addr: prm.PointerAddr.Get(b), Length: prm.PointerLength.Get(b), LKey: verbs.Key(prm.PointerKey.Get(b))}
 }
 
-// umr takes the forms of UMR that bind, unbind and invalidate a window.
+// umr binds, unbinds or invalidates a window or an indirect key.
 func (p *parser) umr(wr *verbs.SendWR, window verbs.Key) error {
 	control, key := p.take(prm.UMR), p.take(prm.Key)
 	b := verbs.Binding{Window: window, NewKey: verbs.Key(prm.KeyTag.Get(key))}
@@ -191,17 +195,41 @@ func (p *parser) umr(wr *verbs.SendWR, window verbs.Key) error {
 		wr.Opcode, wr.Invalidate = verbs.LocalInv, window
 		return nil
 	case free:
+		if k := p.keys[window.Index()]; k != nil {
+			b = k.binding(&mapping{}, key)
+		}
 		wr.Bind = b
 		return nil
+	case !prm.UMRInline.IsSet(control):
+		return errors.New("a UMR does not have its entries inline")
+	case p.keys[window.Index()] != nil:
+		return p.fill(wr, p.keys[window.Index()], control, key)
 	}
 	target, start := pointer(p.take(prm.Pointer)), prm.KeyStart.Get(key)
 	b.Region, b.Addr, b.Length, b.Access = target.LKey, target.Addr, prm.KeyLength.Get(key), prm.KeyRights.Get(key)
 	if start != b.Addr {
 		b.Access |= verbs.ZeroBased
 	}
-	if !prm.UMRInline.IsSet(control) || b.Length != uint64(target.Length) || start != b.Addr && start != 0 {
-		return errors.New("a UMR does more than bind a window to one range, which is all that the device does")
+	if b.Length != uint64(target.Length) || start != b.Addr && start != 0 {
+		return errors.New("a UMR binds a window to more than one range, or at another address")
 	}
 	wr.Bind = b
 	return nil
+}
+
+// fill takes a UMR that gives an indirect key its entries.
+func (p *parser) fill(wr *verbs.SendWR, k *Key, control, context []byte) error {
+	size := int(prm.UMRUnits.Get(control)) * prm.UnitSize
+	if size > len(p.rest) {
+		return errShort
+	}
+	entries := p.rest[:size]
+	for range size / prm.UnitSize {
+		p.take(prm.Pointer)
+	}
+	change, err := k.plan(control, context, entries)
+	if err == nil {
+		p.remap, wr.Bind = change, k.binding(&change.to, context)
+	}
+	return err
 }
