@@ -49,9 +49,10 @@ test:
 	$(GO) test -count=1 -timeout 20m ./tests/...
 
 # The longer runs: tests named TestFull..., in files with the build tag "full".
-# Then every provider again, as a recent rdma-core has it, and a recent UCX.
+# Then the quick programs under --check, and every provider again, as a recent rdma-core has it, and a recent UCX.
 test-full: deps
 	$(GO) test -count=1 -timeout 45m -tags full -run '^TestFull' ./...
+	GSIW_TEST_CHECK=1 $(GO) test -count=1 -run '^Test(Frameworks|ProviderPrograms)$$/^(rxe|mlx5)$$' ./tests
 	core=$$(scripts/install-rdma-core $(NEW_RDMA_CORE) ucx=$(NEW_UCX)) && \
 		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -run '^Test(Provider|Verbs)' ./tests && \
 		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -tags full -run 'Frameworks/./^ucx|Gloo' ./tests
@@ -60,6 +61,7 @@ test-full: deps
 CHECKED := ^Test(Full)?(Frameworks|ProviderPrograms|CMPrograms|CMMulticast|GlooAllreduce|MPICH|CephPutAndGet|QEMUMigration)$$
 test-checked: deps
 	GSIW_TEST_CHECK=1 $(GO) test -count=1 -timeout 45m -tags full -run '$(CHECKED)' ./tests
+	GSIW_TEST_CHECK=1 $(GO) test -count=1 -tags full -run '^TestFullPyverbs$$/^rxe$$' ./tests
 
 # Real programs under load, on every profile. GSIW_SOAK_SCALE=0.1 cuts each count to a tenth.
 soak:

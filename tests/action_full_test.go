@@ -83,6 +83,21 @@ func TestFullActionLeavesADaemonForLaterSteps(t *testing.T) {
 	j.step(`gsiwd run --attach "$GSIWD_SOCKET" -- ibv_devinfo -d second`)
 }
 
+func TestFullActionAnnotatesFindings(t *testing.T) {
+	const build = "cc -g -pthread -o misuse " + vendored + "/tests/c/misuse.c -lrdmacm -libverbs; "
+	const run = "! gsiwd run --check -- ./misuse send-buffer-reused"
+	j := newJob(t, userProject(t))
+	j.use()
+	want := regexp.MustCompile(`(?m)^::error title=gsiwd%3A buffer-changed,file=` + vendored + `/tests/c/misuse[\w/.]+,line=\d+::`)
+	if got := j.step(build + run); !want.MatchString(got) {
+		t.Errorf("nothing matches %v in\n%s", want, got)
+	}
+	j.use("GSIWD_ANNOTATIONS=false")
+	if got := j.step(run); strings.Contains(got, "::error") {
+		t.Errorf("annotations are off, and yet:\n%s", got)
+	}
+}
+
 func TestFullActionIgnoresTheSettingsOfTheJob(t *testing.T) {
 	project, goenv := userProject(t), filepath.Join(t.TempDir(), "env")
 	runTool(t, project, []string{"GOENV=" + goenv}, "sh", "-ec", `
