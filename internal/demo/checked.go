@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"errors"
 	"path"
 	"runtime"
 
@@ -23,15 +24,18 @@ type checked struct {
 	sq      local.SendQueue
 }
 
-// program is the tour itself, as the checker sees it. It never asks for more than these methods.
+// program is the tour itself, as the checker sees it.
 type program struct {
-	uapi.Caller
 	local.Memory
 	at stack.Stack
 }
 
 func (p *program) Process() uapi.Process                         { return p }
 func (p *program) Stack() stack.Stack                            { return p.at }
+func (p *program) Sampler() func() stack.Stack                   { return func() stack.Stack { return nil } }
+func (p *program) Install(uapi.Backing) (int, error)             { return 0, errors.ErrUnsupported }
+func (p *program) Identify(int) (uapi.FileID, error)             { return uapi.FileID{}, errors.ErrUnsupported }
+func (p *program) IfLost(func())                                 {}
 func (p *program) PID() int                                      { return 0 }
 func (p *program) Name() string                                  { return "demo" }
 func (p *program) CheckRange(_, _ uint64, _ bool) error          { return nil }
