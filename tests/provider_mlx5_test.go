@@ -137,10 +137,11 @@ func TestProviderMlx5UCX(t *testing.T) {
 // docs/compatibility.md has the cause.
 func TestProviderMlx5BugUCXFlushesWithNoKey(t *testing.T) {
 	t.Parallel()
-	pair, result := ucp(t, "mlx5,without=devx", "UCX_IB_INDIRECT_ATOMIC=n", "UCX_TLS=rc_mlx5,ud_mlx5")
-	if strings.Contains(pair.Server.Run("ucx_info", "-v").OK().Stdout, "1.22.") {
-		result.Exits(1)
-		pair.Server.Stop().Contains("key 0xff names no region")
+	s := harness.New(t)
+	s.NeedNamespace()
+	result := s.Run("--device mlx5,without=devx", "env", "UCX_IB_INDIRECT_ATOMIC=n", "UCX_TLS=rc_mlx5,ud_mlx5", harness.C(t, "ucp", "-lucp", "-lucs"))
+	if strings.Contains(s.Run("", "ucx_info", "-v").OK().Stdout, "1.22.") {
+		result.Exits(1).Contains("key 0xff names no region")
 	} else {
 		result.OK().Contains("checked")
 	}
