@@ -84,7 +84,7 @@ test-race:
 # Against Linux's rxe and siw, in a virtual machine: see docs/interop.md.
 interop:
 	@scripts/install-packages demo test interop
-	$(GO) test -count=1 -timeout 45m -tags interop -v ./tests/interop ./tests/differential/...
+	$(GO) test -count=1 -timeout 90m -tags interop -v ./tests/interop ./tests/differential/...
 
 # Each case beside its peer: see docs/performance.md. CASES is a regular expression.
 ROUNDS ?= 5

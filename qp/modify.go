@@ -7,7 +7,7 @@ import (
 
 // Modify makes a change that CheckModify allowed. path is where its address leads, if it sets one.
 func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask, path *Path) {
-	to := q.target(a, mask)
+	to, moving := q.target(a, mask), mask&verbs.AttrState != 0
 	if q.cfg.Transport == verbs.IWARP {
 		mask &= verbs.AttrAccess | verbs.AttrPort
 		if to > verbs.StateRTS {
@@ -29,7 +29,9 @@ func (q *QP) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask, path *Path) {
 		q.attr.Draining = true
 		q.attr.NotifyDrained = mask&verbs.AttrNotifyDrained != 0 && a.NotifyDrained
 	}
-	q.enter(to)
+	if to != verbs.StateReset || moving {
+		q.enter(to)
+	}
 	q.req.restock(&q.attr)
 }
 

@@ -33,3 +33,15 @@ func TestXRCBetweenDaemons(t *testing.T) {
 	t.Parallel()
 	perftest(harness.NewPair(t, harness.TwoDaemons, "hns"), "ib_write_bw -c XRC -s 65536 -n 200")
 }
+
+// With several clients the server reaches each one's SRQ through the others' QPs too.
+func TestXRCDomainSharedByThreeProcesses(t *testing.T) {
+	t.Parallel()
+	const command = "ibv_xsrq_pingpong -d {dev} -g {gid} -n 20"
+	p := harness.NewPair(t, harness.OneDevice, "mlx5")
+	server := p.Server.Start(p.Expand(p.Server, command+" -c 2 -e")...).AwaitListening()
+	first := p.Client.Start(p.Expand(p.Client, command+" {server}")...)
+	p.Client.Run(p.Expand(p.Client, command+" {server}")...).OK().Contains("success")
+	first.Wait().OK().Contains("success")
+	server.Wait().OK().Contains("success")
+}

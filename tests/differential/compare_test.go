@@ -1,7 +1,9 @@
 package differential
 
 import (
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -10,11 +12,13 @@ import (
 // patterns apply to the text of one step, less its number. In them ^ and $
 // match at every line.
 type departure struct {
-	name   string // as in docs/interop.md, which gives the reason
+	name   string // as in the docs, which give the reason
 	driver string
 	// Wherever Linux prints what matches linux, gsiwd must print ours, in which
 	// ${1} is the first group.
 	linux, ours string
+	// adds, in place of ours, matches a line that gsiwd may print besides.
+	adds string
 	// parts says that the two are left in different states. Then ours is a
 	// pattern too, and if the step differs and both match, the seed ends there.
 	parts bool
@@ -43,7 +47,7 @@ func (c *comparison) pattern(text string) *regexp.Regexp {
 // expected returns what gsiwd should print for a step of Linux's.
 func (c *comparison) expected(step string) string {
 	for _, d := range c.departures {
-		if d.parts {
+		if d.parts || d.adds != "" {
 			continue
 		}
 		if changed := c.pattern(d.linux).ReplaceAllString(step, d.ours); changed != step {
@@ -52,6 +56,20 @@ func (c *comparison) expected(step string) string {
 		}
 	}
 	return step
+}
+
+// lessAdded returns gsiwd's step without the lines that it may add to Linux's.
+func (c *comparison) lessAdded(linux, ours string) string {
+	for _, d := range c.departures {
+		if d.adds == "" || !c.pattern(d.linux).MatchString(linux) {
+			continue
+		}
+		if changed := c.pattern(`\n\t`+d.adds+`$`).ReplaceAllString(ours, ""); changed != ours {
+			ours = changed
+			c.met[d.name]++
+		}
+	}
+	return ours
 }
 
 func (c *comparison) part(linux, ours string) bool {
@@ -71,7 +89,7 @@ func (c *comparison) difference(linux, ours []string) int {
 		switch {
 		case strings.Contains(linux[i]+ours[i], "BROKEN"):
 			return i
-		case c.expected(linux[i]) == ours[i]:
+		case c.expected(linux[i]) == c.lessAdded(linux[i], ours[i]):
 			c.compared++
 		case c.part(linux[i], ours[i]):
 			return -1
@@ -83,6 +101,25 @@ func (c *comparison) difference(linux, ours []string) int {
 		return min(len(linux), len(ours)) - 1
 	}
 	return -1
+}
+
+// sideBySide shows two steps as one, with a mark on the lines that only one has.
+func sideBySide(linux, ours string) string {
+	var text strings.Builder
+	theirs, mine := strings.Split(linux, "\n"), strings.Split(ours, "\n")
+	for _, line := range theirs {
+		mark := "-"
+		if slices.Contains(mine, line) {
+			mark = " "
+		}
+		fmt.Fprintln(&text, mark, line)
+	}
+	for _, line := range mine {
+		if !slices.Contains(theirs, line) {
+			fmt.Fprintln(&text, "+", line)
+		}
+	}
+	return text.String()
 }
 
 // split returns the steps of each seed of the batch.
@@ -112,7 +149,8 @@ func (b batch) compare(t *testing.T, linuxOutput, ourOutput string) map[string]i
 	agree := 0
 	for i := range linux {
 		if at := c.difference(linux[i], ours[i]); at >= 0 {
-			t.Errorf("seed %d differs\nLinux: %s\ngsiwd: %s", b.first+i, linux[i][at], ours[i][at])
+			want := c.expected(linux[i][at])
+			t.Errorf("seed %d differs in step %d, where - is Linux and + is gsiwd:\n%s", b.first+i, at, sideBySide(want, c.lessAdded(want, ours[i][at])))
 		} else {
 			agree++
 		}

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,11 +40,10 @@ func (b batch) timeout() time.Duration {
 
 func (b batch) command(t *testing.T, address string) []string {
 	t.Helper()
-	sources, err := filepath.Glob("c/*.c")
+	sources, err := filepath.Glob("c/" + b.part + "*.c")
 	if err != nil {
 		t.Fatal(err)
 	}
-	sources = slices.DeleteFunc(sources, func(name string) bool { return name == "c/main.c" })
 	program := harness.C(t, "main", append(sources, "-lrdmacm", "-libverbs")...)
 	return []string{program, b.part, b.driver, address, strconv.Itoa(b.first), strconv.Itoa(b.last)}
 }
@@ -54,7 +53,21 @@ func (b batch) onGsiwd(t *testing.T) string {
 	t.Helper()
 	s := harness.New(t)
 	s.Timeout = b.timeout()
-	return s.Run("--device "+b.driver+",mtu=1024", b.command(t, harness.MainAddr)...).OK().Stdout
+	return s.Run("--device "+b.driver+",mtu=1024,without=odp", b.command(t, harness.MainAddr)...).OK().Stdout
+}
+
+func TestDeparturesAreDocumented(t *testing.T) {
+	for part, name := range map[string]string{"verbs": "docs/interop.md", "cm": "docs/connections.md"} {
+		page, err := os.ReadFile("../../" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, d := range departures[part] {
+			if !strings.Contains(string(page), "\n| "+d.name+" |") {
+				t.Errorf("%s has no row for the departure %q", name, d.name)
+			}
+		}
+	}
 }
 
 func TestRecordedSeeds(t *testing.T) {

@@ -126,19 +126,6 @@ type odpCaps struct {
 	RC, UC, UD, _ uint32
 }
 
-// enum ib_uverbs_device_cap_flags.
-const (
-	capCurrQPStateMod   = 1 << 7
-	capPortActiveEvent  = 1 << 10
-	capSysImageGUID     = 1 << 11
-	capRCRNRNakGen      = 1 << 12
-	capSRQResize        = 1 << 13
-	capMemWindow        = 1 << 17
-	capMemMgtExtensions = 1 << 21
-	capMemWindowType2B  = 1 << 24
-	capAtomicWrite      = 1 << 40
-)
-
 // enum ib_uverbs_odp_general_cap_bits and ib_uverbs_odp_transport_cap_bits.
 const (
 	odpSupport  = 1 << 0

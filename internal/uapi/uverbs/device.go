@@ -22,28 +22,10 @@ const (
 	linkInfiniBand  = 1
 	linkEthernet    = 2
 	portGRHRequired = 1 << 0
-	portCapCM       = 1 << 16
-	portCapIPGIDs   = 1 << 26
 )
 
 // bitIf returns bit if set, and otherwise 0.
 func bitIf[T uint32 | uint64](set bool, bit T) T { return T(flag(set)) * bit }
-
-// DeviceCaps returns the enum ib_device_cap_flags of a model.
-func DeviceCaps(m *nic.Model) uint64 {
-	return capCurrQPStateMod | capPortActiveEvent | capSysImageGUID |
-		bitIf[uint64](m.Transport == verbs.RoCE, capRCRNRNakGen) |
-		bitIf[uint64](m.Has(nic.FeatureResizeSRQ), capSRQResize) |
-		bitIf[uint64](m.Has(nic.FeatureWindows), capMemWindow) |
-		bitIf[uint64](m.Has(nic.FeatureWindows2), capMemWindowType2B) |
-		bitIf[uint64](m.Opcodes.Has(verbs.SendInv), capMemMgtExtensions) |
-		bitIf[uint64](m.Transport == verbs.RoCE && m.Opcodes.Has(verbs.AtomicWrite), capAtomicWrite)
-}
-
-// PortCaps returns the enum ib_port_capability_mask_bits of a model's ports.
-func PortCaps(m *nic.Model) uint32 {
-	return portCapCM | bitIf[uint32](m.Transport == verbs.RoCE, portCapIPGIDs)
-}
 
 func (f *File) quirks() *nic.Quirks { return &f.dev.Model().Quirks }
 

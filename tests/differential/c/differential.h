@@ -34,7 +34,8 @@ struct part {
 	void (*finish)(void);            // after the last step
 };
 
-extern const struct part verbs_part, cm_part __attribute__((weak));
+// A build has one of them.
+extern const struct part verbs_part __attribute__((weak)), cm_part __attribute__((weak));
 
 extern unsigned seed;
 extern bool iwarp;
