@@ -401,6 +401,9 @@ func (c *roceConn) qpAttr(a *verbs.QPAttr) (verbs.QPAttrMask, error) {
 		mask, a.Access = verbs.AttrAccess|verbs.AttrPKeyIndex|verbs.AttrPort, verbs.RemoteWrite
 		if c.depths.ResponderResources > 0 {
 			a.Access |= verbs.RemoteRead | verbs.RemoteAtomic
+			if c.route.Device.Model().Opcodes.Has(verbs.Flush) {
+				a.Access |= verbs.FlushGlobal | verbs.FlushPersistent
+			}
 		}
 	case verbs.StateRTR:
 		mask = verbs.AttrAddr | verbs.AttrPathMTU | verbs.AttrDestQPN | verbs.AttrRQPSN

@@ -20,7 +20,6 @@ func init() {
 		badReceive  = `send 100 (?:short receive|bad receive lkey)`
 	)
 	departures["cm"] = []departure{
-		{name: "flush rights", driver: "rxe", linux: `^(\tmask 0x39 .* access) 0x30e `, ours: "${1} 0xe "},
 		{name: "state after a disconnect", driver: "siw", linux: `\A(query_qp id\d state) 4\z`, ours: "${1} 6"},
 
 		after("event for a Terminate", send, "requester events:", "", fatal),
