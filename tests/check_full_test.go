@@ -4,11 +4,4 @@ package tests
 
 import "testing"
 
-func TestFullMisuse(t *testing.T) {
-	forEachProvider(t, func(t *testing.T, p provider) {
-		if inShortRun(p) {
-			t.Skip("make test runs it")
-		}
-		tryMisuses(t, p, 1, 1)
-	})
-}
+func TestFullMisuse(t *testing.T) { tryMisusesOn(t, "hns", "siw", "mlx5", "irdma") }

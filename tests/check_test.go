@@ -155,17 +155,19 @@ func (m misuse) try(t *testing.T, flags string, suited bool) {
 	}
 }
 
-// The rest of the providers, and more seeds, are under the tags full and soak.
-func TestMisuse(t *testing.T) {
-	forEachProvider(t, func(t *testing.T, p provider) {
-		if !inShortRun(p) {
-			t.Skip("make test-full runs it")
-		}
-		tryMisuses(t, p, 1, 1)
-	})
+// tryMisusesOn runs each program and its twin once. `make test-seeds` has every provider.
+func tryMisusesOn(t *testing.T, specs ...string) {
+	t.Parallel()
+	for _, spec := range specs {
+		p := providers[slices.IndexFunc(providers, func(p provider) bool { return p.spec == spec })]
+		t.Run(spec, func(t *testing.T) {
+			t.Parallel()
+			tryMisuses(t, p, 1, 1)
+		})
+	}
 }
 
-func inShortRun(p provider) bool { return p.spec == "rxe" || p.spec == "hns" }
+func TestMisuse(t *testing.T) { tryMisusesOn(t, "rxe") }
 
 func TestEveryMisuseIsTried(t *testing.T) {
 	t.Parallel()

@@ -34,8 +34,8 @@ func touches(pieces []piece, s span) bool {
 
 // work is what a send request and a receive have in common.
 type work struct {
-	send *request   // and its qp, or else
-	qp   *queuePair //
+	send *request // with qp; nil for a receive, which has rq
+	qp   *queuePair
 	rq   *recvQueue
 
 	site   stack.Stack // known only where the doorbell is a command

@@ -192,8 +192,7 @@ func placeOf(sites []Site) string {
 	var place strings.Builder
 	if len(sites) > 0 {
 		for _, f := range sites[0].Stack[:min(len(sites[0].Stack), framesShown)] {
-			place.WriteString("\x00" + f.Module + f.Function + f.File)
-			place.WriteString(fmt.Sprint(cmp.Or(uint64(f.Line), f.Offset)))
+			fmt.Fprint(&place, "\x00", f.Module, f.Function, f.File, cmp.Or(uint64(f.Line), f.Offset))
 		}
 	}
 	return place.String()
@@ -249,6 +248,7 @@ func (c *Checker) Conclude(failed bool) {
 			}
 		}
 		c.suspects = nil
+		c.fabric.Outside(nil, nil) // waits for findings that are being told
 	})
 }
 

@@ -200,6 +200,9 @@ func (q *queuePair) finish(id uint64) bool {
 
 // Retire implements nic.SendRing.
 func (q *queuePair) Retire() bool {
+	if len(q.active) == 0 { // its context is closing
+		return q.ring.Retire()
+	}
 	r := q.active[0]
 	q.active[0] = nil
 	q.active, q.reads = q.active[1:], without(q.reads, r)
