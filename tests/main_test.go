@@ -19,21 +19,21 @@ func TestMain(m *testing.M) {
 	os.Exit(harness.Main(m))
 }
 
-// listedFindings returns, as values for --allow, the findings that the manual has confirmed.
-func listedFindings() (allowed []string) {
-	page, _ := os.ReadFile("../docs/compatibility.md") // without it, none is allowed
+// listedFindings returns the warnings that the manual has confirmed.
+func listedFindings() (known []harness.Warning) {
+	page, _ := os.ReadFile("../docs/compatibility.md") // without it, none is known
 	_, section, _ := strings.Cut(string(page), "## What `--check` finds in them\n")
 	section, _, _ = strings.Cut(section, "\n## ")
 	for line := range strings.Lines(section) {
 		if cells := strings.Split(line, "|"); len(cells) > 3 {
 			for _, comm := range codeSpan.FindAllStringSubmatch(cells[1], -1) {
 				for _, code := range codeSpan.FindAllStringSubmatch(cells[2], -1) {
-					allowed = append(allowed, code[1]+",comm="+comm[1])
+					known = append(known, harness.Warning{Code: code[1], Comm: comm[1]})
 				}
 			}
 		}
 	}
-	return allowed
+	return known
 }
 
 // Every other test counts on this to show that gsiwd needs no privilege.

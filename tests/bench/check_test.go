@@ -36,7 +36,7 @@ func collectives(profile, flags string) trial {
 	return func(t *testing.T) figures {
 		p := harness.NewPair(t, harness.OneDevice, profile+",memlock=unlimited", flags)
 		p.NeedNamespace()
-		p.Env = append(p.Env, "UCX_TLS=rc_verbs,ud_verbs,self", "UCX_UD_VERBS_ETH_DGID_CHECK=n")
+		p.Env = append(p.Env, "UCX_TLS=rc_verbs,ud_verbs,self", "UCX_UD_VERBS_ETH_DGID_CHECK=n", "UCX_UD_VERBS_TX_MIN_INLINE=96")
 		argv := strings.Fields(mpirun + harness.Compile(t, "mpicc", "../../c/mpi.c"))
 		start := time.Now()
 		p.Server.Run(argv...).OK().Contains("checked 4 ranks")

@@ -64,7 +64,7 @@ func (s *Sandbox) newProcess(argv []string) *Process {
 			_ = unix.Kill(-p.PID, unix.SIGKILL) // it may have ended by now
 			p.waitFor(s.Timeout)
 		}
-		p.expectNoFinding()
+		p.expectKnownFindings()
 		if s.t.Failed() {
 			s.t.Log(p.result())
 		}

@@ -53,6 +53,7 @@ func New(t testing.TB) *Sandbox {
 		t:       t,
 		calls:   make(chan func()),
 	}
+	s.Env = append(s.Env, checkedEnv()...)
 	if core := RDMACore(); core != "" {
 		s.Env = append(s.Env, "LD_LIBRARY_PATH="+filepath.Join(core, "lib"))
 	}
