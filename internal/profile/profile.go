@@ -16,7 +16,7 @@
 //     it to nic.QP.SQDoorbell or nic.CQ.Doorbell, through which overflow and
 //     recovery act.
 //
-// Every method is called with the fabric's lock held. All that comes from the
+// Every method is called inside the engine. All that comes from the
 // program is untrusted, and can change at any time: copy, check, then use.
 package profile
 
