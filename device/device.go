@@ -19,6 +19,7 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
@@ -87,7 +88,7 @@ func (d *Device) start(cfg Config) (err error) {
 	const name = "gsiw0"
 	addr := d.addr.As16()
 	d.nic, err = d.host.AddDevice(nic.Config{
-		Name: name, GUID: guid(addr), Model: nic.FullModel(cfg.Transport), Ports: []nic.PortConfig{port},
+		Name: name, GUID: guid(addr), Model: model.Full(cfg.Transport), Ports: []nic.PortConfig{port},
 	})
 	if err != nil {
 		return err

@@ -154,14 +154,14 @@ func (q *QP) Receive(now time.Duration, packets []rocev2.Packet) {
 		case !q.accepts(p):
 			q.cfg.Counters.Discarded++
 		case p.Opcode.Op().IsResponse():
-			q.settle()
+			q.commitReceived()
 			q.receiveResponse(now, p)
 		default:
 			q.placeResponses()
 			q.receiveRequest(p)
 		}
 	}
-	q.settle()
+	q.commitReceived()
 	q.placeResponses()
 	q.checkDrained()
 	q.publish()

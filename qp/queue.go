@@ -42,8 +42,7 @@ type SharedQueue interface {
 }
 
 // Host is the device around a QP. Its methods must not call back into the QP,
-// except for Hold. One that also has a method MSS() int is asked, as an iWARP QP
-// connects, for the size of TCP segment that each FPDU must fit.
+// except for Hold.
 type Host interface {
 	// Wake asks for a call of Transmit.
 	Wake()

@@ -94,7 +94,7 @@ func (q *QP) receiveReliable(p *rocev2.Packet) {
 		return
 	case ahead > 0:
 		q.cfg.Counters.OutOfSeqRequest++
-		if !r.nakSent && q.settle() {
+		if !r.nakSent && q.commitReceived() {
 			q.nak(rocev2.NAKSequence)
 		}
 		return
@@ -105,10 +105,10 @@ func (q *QP) receiveReliable(p *rocev2.Packet) {
 	case refused != nil:
 	case d.message != noMessage:
 		refused = q.receiveData(p, d)
-	case q.settle():
+	case q.commitReceived():
 		refused = q.receiveAnswered(p)
 	}
-	if refused != nil && q.settle() {
+	if refused != nil && q.commitReceived() {
 		q.refuse(refused)
 	}
 }
@@ -139,7 +139,7 @@ func (q *QP) receiveUnreliable(p *rocev2.Packet) {
 	if refused == nil {
 		return
 	}
-	if r.expected = before; !q.settle() {
+	if r.expected = before; !q.commitReceived() {
 		return
 	}
 	r.message = noMessage
@@ -259,7 +259,7 @@ func (q *QP) receiveDatagram(p *rocev2.Packet) {
 		return
 	}
 	b, op := q.cfg.Batch, dataPackets[p.Opcode.Op()].op
-	if len(b.grhs) == cap(b.grhs) && !q.settle() {
+	if len(b.grhs) == cap(b.grhs) && !q.commitReceived() {
 		return
 	}
 	refused := q.takeRecv()
@@ -283,7 +283,7 @@ func (q *QP) receiveDatagram(p *rocev2.Packet) {
 		q.deliver(c, 0)
 	case refused.kind == noBuffer:
 		q.cfg.Counters.Discarded++
-	case !q.settle():
+	case !q.commitReceived():
 	case refused.status == verbs.LocLenErr: // injected, and treated as below
 		q.failRecv(refused)
 	default:
@@ -295,7 +295,7 @@ func (q *QP) receiveDatagram(p *rocev2.Packet) {
 func (q *QP) refuseLongDatagram(size int) {
 	f := failure(verbs.CauseLength, "a datagram of %d bytes, with the %d of its header, arrived for a receive of %d", size, grhSize, q.rq.capacity)
 	switch {
-	case !q.settle():
+	case !q.commitReceived():
 	case !q.opts.DropsLongDatagrams:
 		q.failRecv(recvRefusal(verbs.LocLenErr, f))
 	case q.cfg.SRQ != nil:
@@ -306,9 +306,9 @@ func (q *QP) refuseLongDatagram(size int) {
 	}
 }
 
-// settle writes and acknowledges the requests received so far. It reports false
+// commitReceived writes and acknowledges the requests received so far. It reports false
 // if that failed the QP.
-func (q *QP) settle() bool {
+func (q *QP) commitReceived() bool {
 	r, b := &q.resp, q.cfg.Batch
 	if q.req.placing {
 		return true // the DMA list is the requester's, so nothing of ours waits

@@ -213,7 +213,7 @@ func (q *QP) receiveDuplicate(p *rocev2.Packet) {
 			return
 		}
 		// Ignore one that was never asked for, or whose key has since been revoked.
-		if a, refused := q.checkRead(p); refused == nil && q.responseEnd(&a).Sub(r.expected) <= 0 && q.settle() {
+		if a, refused := q.checkRead(p); refused == nil && q.responseEnd(&a).Sub(r.expected) <= 0 && q.commitReceived() {
 			a.msn = r.msn
 			q.replay(a)
 		}

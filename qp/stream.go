@@ -10,15 +10,12 @@ import (
 // maxSegment is the most payload in one FPDU, whatever TCP's segments could hold.
 const maxSegment = 32 << 10
 
-// mssHost is a Host that knows the size of its connection's TCP segments.
-type mssHost interface{ MSS() int }
-
 // maxPayload returns how much an FPDU may carry and still fit in one TCP segment
 // (RFC 5044, 4.5).
-func maxPayload(h Host) int {
+func (q *QP) maxPayload() int {
 	const least = 128 // MULPDU is never less
-	if h, ok := h.(mssHost); ok {
-		return min(max(h.MSS()&^3-iwarp.Send.FPDULen(0), least), maxSegment)
+	if q.opts.MSS != nil {
+		return min(max(q.opts.MSS()&^3-iwarp.Send.FPDULen(0), least), maxSegment)
 	}
 	return maxSegment
 }
@@ -65,7 +62,7 @@ func (q *QP) Connect(p StreamParams) error {
 		return invalid("a QP in %v cannot be connected", q.attr.State)
 	}
 	q.stream = &stream{
-		StreamParams: p, maxPayload: maxPayload(q.cfg.Host),
+		StreamParams: p, maxPayload: q.maxPayload(),
 		sendRTR: p.RTR != 0 && p.Initiator, awaitRTR: p.RTR != 0 && !p.Initiator,
 	}
 	q.attr.MaxRdAtomic, q.attr.MaxDestRdAtomic = uint8(min(p.ORD, math.MaxUint8)), uint8(min(p.IRD, math.MaxUint8))

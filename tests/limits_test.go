@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/spec"
 	"gsiw/tests/internal/harness"
 )
@@ -32,11 +32,11 @@ func TestProviderLimitsWhenLowered(t *testing.T) {
 		}
 		limits := "max_pd=6 max_mr=5 max_mr_size=1M max_cq=4 max_cqe=100 max_qp=6 max_qp_wr=100 max_sge=2 max_sge_rd=1 " +
 			"max_qp_rd_atom=4 max_qp_init_rd_atom=5"
-		for feature, more := range map[nic.Feature]string{
-			nic.FeatureSRQ:       "max_srq=2 max_srq_wr=100 max_srq_sge=2",
-			nic.FeatureWindows:   "max_mw=7",
-			nic.FeatureUD:        "max_ah=8",
-			nic.FeatureMulticast: "max_mcast_grp=3 max_mcast_qp_attach=2 max_total_mcast_qp_attach=5",
+		for feature, more := range map[model.Feature]string{
+			model.FeatureSRQ:       "max_srq=2 max_srq_wr=100 max_srq_sge=2",
+			model.FeatureWindows:   "max_mw=7",
+			model.FeatureUD:        "max_ah=8",
+			model.FeatureMulticast: "max_mcast_grp=3 max_mcast_qp_attach=2 max_total_mcast_qp_attach=5",
 		} {
 			if devices[0].Model.Has(feature) {
 				limits += " " + more

@@ -12,6 +12,7 @@ import (
 	"gsiw/internal/mad"
 	"gsiw/internal/network"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/qp"
 	"gsiw/verbs"
 	"gsiw/wire/iwarp"
@@ -96,7 +97,7 @@ func (id *ID) connectIWARP(p Params) error {
 	return nil
 }
 
-func (c *iwarpConn) driver() nic.Handshake { return c.id.route.Device.Model().Handshake }
+func (c *iwarpConn) driver() model.Handshake { return c.id.route.Device.Model().Handshake }
 
 func (c *iwarpConn) write(f iwarp.Frame) { c.stream.Write(f.Append(nil)) }
 

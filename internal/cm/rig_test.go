@@ -13,6 +13,8 @@ import (
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
+	"gsiw/internal/nic/numbers"
 	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
@@ -40,7 +42,7 @@ func newRig(t testing.TB, transport verbs.Transport, space mad.PortSpace, rules 
 	r := &rig{TB: t, Host: f, faults: rack.Injector, cqs: map[*nic.Device]*local.CQ{}, pds: map[*nic.Device]*nic.PD{}}
 	for i, addr := range []netip.AddrPort{clientAddr, serverAddr} {
 		_, err := f.AddDevice(nic.Config{
-			Name: fmt.Sprint("dev", i), GUID: uint64(i + 1), Model: nic.FullModel(transport),
+			Name: fmt.Sprint("dev", i), GUID: uint64(i + 1), Model: model.Full(transport),
 			Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{addr.Addr()}}}},
 		})
 		r.ok(err)
@@ -71,7 +73,7 @@ func (r *rig) params(id *ID) Params {
 	dev := id.route.Device
 	if !isIWARP(dev) {
 		r.lastQPN++
-		return Params{QPN: nic.FirstNumber + r.lastQPN}
+		return Params{QPN: numbers.First + r.lastQPN}
 	}
 	if r.pds[dev] == nil {
 		ctx, err := dev.Open(nic.ContextConfig{})

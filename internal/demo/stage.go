@@ -10,6 +10,7 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/rack"
 	"gsiw/verbs"
 )
@@ -59,7 +60,7 @@ func (s *stage) join(a, b *machine) error {
 func (m *machine) open(f *rack.Rack, name string, n byte) (*nic.PD, error) {
 	m.addr, m.memory = netip.AddrFrom4([4]byte{127, 0, 0, n}), make([]byte, memorySize)
 	dev, err := host.New(f.Fabric).AddDevice(nic.Config{
-		Name: name, Profile: "demo", GUID: uint64(n), Model: nic.FullModel(verbs.RoCE),
+		Name: name, Profile: "demo", GUID: uint64(n), Model: model.Full(verbs.RoCE),
 		Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{m.addr}}}},
 	})
 	if err != nil {

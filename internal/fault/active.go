@@ -40,12 +40,12 @@ type Active struct {
 	passed  uint64                  // events that after= has let by
 	started bool                    // after= is behind us
 	removed bool
-	draws   map[int]*streams // by QP
+	draws   map[int]*generators // by QP
 }
 
-// streams are the random numbers of one rule and QP. How many retransmissions
+// generators give the random numbers of one rule and QP. How many retransmissions
 // and acknowledgements there are depends on timing, so they draw apart.
-type streams struct{ first, other rand.PCG }
+type generators struct{ first, other rand.PCG }
 
 func newActive(r Rule, id ID, seed uint64, now time.Duration) *Active {
 	a := &Active{Rule: r, ID: id, seed: seed, from: now + r.At.Value}
@@ -165,23 +165,23 @@ func (a *Active) start(now time.Duration, s *Subject) bool {
 	return true
 }
 
-// draw returns the next number in [0, 1) of the stream that s belongs to.
+// draw returns the next number in [0, 1) of the generator that s belongs to.
 func (a *Active) draw(s *Subject) float64 {
 	st := a.draws[s.QP]
 	if st == nil {
 		// Seeds that differ in a few bits would start out alike, so stir them first.
 		stir := rand.NewPCG(a.seed, uint64(a.ID)<<32|uint64(s.QP))
-		st = new(streams)
+		st = new(generators)
 		st.first.Seed(stir.Uint64(), stir.Uint64())
 		st.other.Seed(stir.Uint64(), stir.Uint64())
 		if a.draws == nil {
-			a.draws = map[int]*streams{}
+			a.draws = map[int]*generators{}
 		}
 		a.draws[s.QP] = st
 	}
-	stream := &st.other
+	generator := &st.other
 	if s.Try <= 1 && (a.Action.Level() != LevelPacket || s.Op&OpRequest != 0) {
-		stream = &st.first
+		generator = &st.first
 	}
-	return float64(stream.Uint64()>>11) / (1 << 53)
+	return float64(generator.Uint64()>>11) / (1 << 53)
 }

@@ -6,6 +6,7 @@ import (
 
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/rack"
 	"gsiw/reset"
 	"gsiw/verbs"
@@ -18,7 +19,7 @@ func newHost(t *testing.T, r *rack.Rack, addrs ...string) *Host {
 	h := New(r.Fabric)
 	for _, addr := range addrs {
 		link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{ip(addr)}}
-		if _, err := h.AddDevice(nic.Config{Name: addr, Model: nic.FullModel(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}}); err != nil {
+		if _, err := h.AddDevice(nic.Config{Name: addr, Model: model.Full(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}}); err != nil {
 			t.Fatal(err)
 		}
 	}

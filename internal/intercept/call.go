@@ -58,8 +58,8 @@ func status(err error) result { return returns(0, err) }
 // answer lets the caller go on, and readies c for the next call.
 func (c *call) answer(r result) {
 	if r.action != actionPark {
-		if c.once && c.settles {
-			c.listener.settle(c.id)
+		if c.once && c.mustPin {
+			c.listener.pinCaller(c.id)
 		}
 		resp := response{id: c.id, value: int64(r.value), errno: -int32(r.errno)}
 		if r.action == actionPass {

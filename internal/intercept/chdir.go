@@ -101,7 +101,7 @@ func (c *call) redirect(dir string) error {
 	if _, err := mem.WriteAt(name, addr); err != nil {
 		return unix.EFAULT
 	}
-	c.listener.settle(c.id)
+	c.listener.pinCaller(c.id)
 	c.answer(pass)
 	<-restored
 	return nil

@@ -96,16 +96,16 @@ func (l listener) addFD(id uint64, source, target int, cloexec bool) (int, error
 	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&req))
 }
 
-// settle makes sure that no signal can now undo the call. Until Linux 6.17 a
+// pinCaller makes sure that no signal can now undo the call. Until Linux 6.17 a
 // caller that a signal has woken drops a response that comes before it runs
 // again, and repeats the call. A request that the caller must refuse in person
 // moves it into the wait that only a fatal signal ends.
-func (l listener) settle(id uint64) {
+func (l listener) pinCaller(id uint64) {
 	const impossible = 1<<31 - 1
 	_, _ = l.addFD(id, int(l), impossible, true)
 }
 
-// dropsResponses reports whether this kernel may need settle.
+// dropsResponses reports whether this kernel may need pinCaller.
 func dropsResponses() bool {
 	var name unix.Utsname
 	var major, minor int

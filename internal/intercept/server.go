@@ -26,7 +26,7 @@ const (
 type common struct {
 	log     *zap.Logger
 	traps   map[int32]trap
-	settles bool // see listener.settle
+	mustPin bool // see listener.pinCaller
 
 	tracer     *tracer
 	watcher    Watcher // may be nil
@@ -47,7 +47,7 @@ func newCommon(tracer *tracer, opts Options) (*common, error) {
 		return nil, err
 	}
 	c := &common{
-		log: cmp.Or(opts.Log, zap.NewNop()), traps: map[int32]trap{}, settles: dropsResponses(),
+		log: cmp.Or(opts.Log, zap.NewNop()), traps: map[int32]trap{}, mustPin: dropsResponses(),
 		tracer: tracer, watcher: opts.Watcher, noPtrace: opts.NoPtrace, restartAll: opts.RestartAll, changes: opts.Changes, files: files, users: &tracer.users,
 	}
 	for _, t := range append(allTraps(opts.Changes), identityTraps()...) {

@@ -1,6 +1,9 @@
 package nic
 
-import "gsiw/verbs"
+import (
+	"gsiw/internal/nic/model"
+	"gsiw/verbs"
+)
 
 // AH is an address handle.
 type AH struct {
@@ -15,7 +18,7 @@ type AH struct {
 // CreateAH makes an address handle, if its destination can be reached.
 func (pd *PD) CreateAH(attr verbs.AHAttr) (ah *AH, err error) {
 	c := pd.ctx
-	if err = c.allow(FeatureUD, "address handles"); err != nil {
+	if err = c.allow(model.FeatureUD, "address handles"); err != nil {
 		return nil, err
 	}
 	if _, _, err = c.dev.resolve(&attr); err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"syscall"
 
+	"gsiw/internal/nic/model"
 	"gsiw/verbs"
 )
 
@@ -148,11 +149,11 @@ func (c *Context) usable() error {
 }
 
 // allow refuses a verb on a dead context, or one that needs a missing feature.
-func (c *Context) allow(f Feature, what string) error {
+func (c *Context) allow(f model.Feature, what string) error {
 	return cmp.Or(c.usable(), c.dev.require(f, what))
 }
 
-func (c *Context) limits() *Limits { return &c.dev.cfg.Model.Limits }
+func (c *Context) limits() *model.Limits { return &c.dev.cfg.Model.Limits }
 
 func (c *Context) raise(e verbs.Event, port uint8) {
 	if c.dev.fabric.step(Raised{Origin: c.Origin(), Event: e, Port: port}); c.cfg.Event != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"gsiw/cq"
+	"gsiw/internal/nic/model"
 	"gsiw/reset"
 	"gsiw/verbs"
 )
@@ -69,7 +70,7 @@ func (c *Context) checkEntries(n uint32) error {
 	if n == 0 {
 		return invalid("a CQ needs at least one entry")
 	}
-	return within("cqe", n, "max_cqe", c.limits().MaxCQE)
+	return model.Within("cqe", n, "max_cqe", c.limits().MaxCQE)
 }
 
 // Num returns the queue's number on its device.
@@ -119,7 +120,7 @@ func (q *CQ) deliver(value uint64, replay bool) {
 // Resize checks the new size, and has resize change the ring. That keeps the
 // entries or fails, and returns how many entries it granted.
 func (q *CQ) Resize(entries uint32, resize func() (uint32, error)) error {
-	if err := q.ctx.allow(FeatureResizeCQ, "ibv_resize_cq"); err != nil {
+	if err := q.ctx.allow(model.FeatureResizeCQ, "ibv_resize_cq"); err != nil {
 		return err
 	}
 	if err := q.ctx.checkEntries(entries); err != nil {

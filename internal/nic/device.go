@@ -8,6 +8,7 @@ import (
 
 	"gsiw/internal/engine"
 	"gsiw/internal/network"
+	"gsiw/internal/nic/model"
 	"gsiw/qp"
 	"gsiw/reset"
 	"gsiw/verbs"
@@ -21,7 +22,7 @@ type Config struct {
 	Name    string
 	Profile string // for display
 	GUID    uint64
-	Model   Model
+	Model   model.Model
 	Memlock uint64 // the most bytes that one process may register; 0 for no limit
 	Ports   []PortConfig
 	// Changed, if not nil, hears of each change, and may use the fabric freely.
@@ -119,7 +120,7 @@ func (d *Device) GUID() uint64 { return d.cfg.GUID }
 func (d *Device) Memlock() uint64 { return d.cfg.Memlock }
 
 // Model returns what the device can do. It must not be changed.
-func (d *Device) Model() *Model { return &d.cfg.Model }
+func (d *Device) Model() *model.Model { return &d.cfg.Model }
 
 // Index returns the netlink index, which is new at each registration.
 func (d *Device) Index() uint32 { return d.index }
@@ -200,7 +201,7 @@ func (d *Device) Raise(e verbs.Event, port uint8) bool {
 	return len(contexts) > 0
 }
 
-func (d *Device) require(f Feature, what string) error {
+func (d *Device) require(f model.Feature, what string) error {
 	if !d.cfg.Model.Has(f) {
 		return verbs.Errorf(syscall.EOPNOTSUPP, "%s does not support %s", d.cfg.Name, what)
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"syscall"
 
+	"gsiw/internal/nic/model"
 	"gsiw/mr"
 	"gsiw/verbs"
 )
@@ -92,7 +93,7 @@ func (pd *PD) skipTags(l mr.Layout) {
 // have been given back.
 func (c *Context) checkLayout(l mr.Layout, freed uint64) error {
 	if l.Access&verbs.OnDemand != 0 {
-		return c.allow(FeatureODP, "on-demand paging")
+		return c.allow(model.FeatureODP, "on-demand paging")
 	}
 	if err := c.usable(); err != nil {
 		return err
@@ -101,31 +102,22 @@ func (c *Context) checkLayout(l mr.Layout, freed uint64) error {
 	switch {
 	case l.Length > c.limits().MaxMRSize:
 		return invalid("a region of %d bytes is above the device's max_mr_size of %d", l.Length, c.limits().MaxMRSize)
-	case limit > 0 && lockedBytes(l) > limit-used:
-		return verbs.Errorf(syscall.ENOMEM, "registering %d bytes beside %d would pass the memlock limit of %d", lockedBytes(l), used, limit)
+	case limit > 0 && model.LockedBytes(l) > limit-used:
+		return verbs.Errorf(syscall.ENOMEM, "registering %d bytes beside %d would pass the memlock limit of %d", model.LockedBytes(l), used, limit)
 	}
 	return nil
-}
-
-// lockedBytes is what Linux would pin for a region: whole pages.
-func lockedBytes(l mr.Layout) uint64 {
-	const page = 4096
-	if l.Access&verbs.OnDemand != 0 {
-		return 0
-	}
-	return (l.Addr%page + l.Length + page - 1) / page * page
 }
 
 func (m *MR) charge() {
 	c := m.pd.ctx
 	m.pd.users++
-	c.registry.locked[c.cfg.PID] += lockedBytes(m.Layout())
+	c.registry.locked[c.cfg.PID] += model.LockedBytes(m.Layout())
 }
 
 func (pd *PD) refund(l mr.Layout) {
 	locked, pid := pd.ctx.registry.locked, pd.ctx.cfg.PID
 	pd.users--
-	if locked[pid] -= lockedBytes(l); locked[pid] == 0 {
+	if locked[pid] -= model.LockedBytes(l); locked[pid] == 0 {
 		delete(locked, pid)
 	}
 }
@@ -133,10 +125,10 @@ func (pd *PD) refund(l mr.Layout) {
 // Reregister gives the region another domain and layout, or changes nothing.
 func (m *MR) Reregister(pd *PD, l mr.Layout) error {
 	c, old := m.pd.ctx, m.Layout()
-	if err := c.allow(FeatureRereg, "ibv_rereg_mr"); err != nil {
+	if err := c.allow(model.FeatureRereg, "ibv_rereg_mr"); err != nil {
 		return err
 	}
-	if err := c.checkLayout(l, lockedBytes(old)); err != nil {
+	if err := c.checkLayout(l, model.LockedBytes(old)); err != nil {
 		return err
 	}
 	if err := m.core.Reregister(pd.core, l); err != nil {
@@ -190,9 +182,9 @@ type MW struct {
 
 // AllocMW makes an unbound memory window.
 func (pd *PD) AllocMW(kind mr.WindowType) (w *MW, err error) {
-	c, feature := pd.ctx, FeatureWindows
+	c, feature := pd.ctx, model.FeatureWindows
 	if kind == mr.Type2 {
-		feature = FeatureWindows2
+		feature = model.FeatureWindows2
 	}
 	if err = c.allow(feature, "memory windows of this type"); err != nil {
 		return nil, err

@@ -2,17 +2,17 @@ package nic
 
 import (
 	"slices"
-	"syscall"
 
+	"gsiw/internal/nic/model"
 	"gsiw/verbs"
 )
 
 // AttachMulticast has a UD QP receive what is sent to a group.
 func (q *QP) AttachMulticast(group verbs.GID) error {
-	if err := q.ctx.allow(FeatureMulticast, "multicast"); err != nil {
+	if err := q.ctx.allow(model.FeatureMulticast, "multicast"); err != nil {
 		return err
 	}
-	r, l := q.ctx.registry, q.ctx.limits()
+	r := q.ctx.registry
 	members := r.groups[group]
 	switch {
 	case q.cfg.Type != verbs.UD:
@@ -21,12 +21,9 @@ func (q *QP) AttachMulticast(group verbs.GID) error {
 		return invalid("%v is not a multicast address", group)
 	case slices.Contains(members, q):
 		return nil
-	case len(members) == 0 && uint32(len(r.groups)) >= l.MaxMcastGrp:
-		return verbs.Errorf(syscall.ENOMEM, "the device is at its max_mcast_grp of %d", l.MaxMcastGrp)
-	case uint32(len(members)) >= l.MaxMcastQPAttach:
-		return verbs.Errorf(syscall.ENOMEM, "group %v is at the device's max_mcast_qp_attach of %d", group, l.MaxMcastQPAttach)
-	case r.attached >= l.MaxTotalMcastQPAttach:
-		return verbs.Errorf(syscall.ENOMEM, "the device is at its max_total_mcast_qp_attach of %d", l.MaxTotalMcastQPAttach)
+	}
+	if err := q.ctx.limits().CheckAttach(len(r.groups), len(members), r.attached); err != nil {
+		return err
 	}
 	if len(members) == 0 {
 		if err := q.ctx.dev.joinNetwork(group); err != nil {

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"gsiw/internal/network"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/nic/pump"
 	"gsiw/internal/transport/xrc"
 	"gsiw/qp"
@@ -100,11 +101,11 @@ func (c *Context) checkQP(cfg *QPConfig) error {
 			err = invalid("a DCT needs an SRQ")
 		}
 	case verbs.XRCSend, verbs.XRCRecv:
-		err = c.allow(FeatureXRC, "XRC")
+		err = c.allow(model.FeatureXRC, "XRC")
 	case verbs.UC:
-		err = c.allow(FeatureUC, "UC QPs")
+		err = c.allow(model.FeatureUC, "UC QPs")
 	case verbs.UD:
-		err = c.allow(FeatureUD, "UD QPs")
+		err = c.allow(model.FeatureUD, "UD QPs")
 	default:
 		err = verbs.Errorf(syscall.EOPNOTSUPP, "%s does not support QPs of type %v", c.dev.cfg.Name, cfg.Type)
 	}
@@ -114,20 +115,14 @@ func (c *Context) checkQP(cfg *QPConfig) error {
 	if err == nil && (cfg.SendCQ == nil || cfg.RecvCQ == nil) {
 		err = invalid("a QP needs a send CQ and a receive CQ")
 	}
-	l := c.limits()
-	return cmp.Or(err,
-		within("max_send_wr", cfg.Cap.MaxSendWR, "max_qp_wr", l.MaxQPWR),
-		within("max_recv_wr", cfg.Cap.MaxRecvWR, "max_qp_wr", l.MaxQPWR),
-		within("max_send_sge", cfg.Cap.MaxSendSGE, "max_sge", l.MaxSGE),
-		within("max_recv_sge", cfg.Cap.MaxRecvSGE, "max_sge", l.MaxSGE),
-		within("max_inline_data", cfg.Cap.MaxInline, "limit", l.MaxInline))
+	return cmp.Or(err, c.limits().CheckQP(&cfg.Cap))
 }
 
 func (q *QP) build(sq SendRing, rq RecvRing) {
-	cfg, f, model := &q.cfg, q.fabric(), q.ctx.dev.Model()
+	cfg, f, m := &q.cfg, q.fabric(), q.ctx.dev.Model()
 	core := qp.Config{
-		Num: q.num, Type: cfg.Type, Transport: model.Transport, SignalAll: cfg.SignalAll,
-		Opcodes: model.Opcodes, MaxReadSGE: int(model.Limits.MaxSGERd),
+		Num: q.num, Type: cfg.Type, Transport: m.Transport, SignalAll: cfg.SignalAll,
+		Opcodes: m.Opcodes, MaxReadSGE: int(m.Limits.MaxSGERd),
 		PD: q.pd.core, SendCQ: cfg.SendCQ.core, RecvCQ: cfg.RecvCQ.core, SQ: sq, RQ: rq,
 		Host: qpHost{q}, Batch: f.batch, Counters: &q.port.net.Counters.Counters,
 	}
@@ -267,20 +262,13 @@ func (q *QP) checkLimits(a *verbs.QPAttr, mask verbs.QPAttrMask) (err error) {
 	if q.iWARP() {
 		return nil
 	}
-	l := q.ctx.limits()
 	if mask&verbs.AttrState != 0 && a.State == verbs.StateSQD {
-		err = q.ctx.dev.require(FeatureSQD, "the SQD state")
+		err = q.ctx.dev.require(model.FeatureSQD, "the SQD state")
 	}
 	if n := len(q.port.PKeys()); mask&verbs.AttrPKeyIndex != 0 && int(a.PKeyIndex) >= n {
 		err = invalid("P_Key index %d is outside the table, which has %d entries", a.PKeyIndex, n)
 	}
-	if mask&verbs.AttrMaxRdAtomic != 0 {
-		err = cmp.Or(err, within("max_rd_atomic", uint32(a.MaxRdAtomic), "max_qp_init_rd_atom", l.MaxQPInitRdAtom))
-	}
-	if mask&verbs.AttrMaxDestRdAtomic != 0 {
-		err = cmp.Or(err, within("max_dest_rd_atomic", uint32(a.MaxDestRdAtomic), "max_qp_rd_atom", l.MaxQPRdAtom))
-	}
-	return err
+	return cmp.Or(err, q.ctx.limits().CheckDepths(a, mask))
 }
 
 // newPath returns the port that a change leaves the QP on, and the path if it sets one.

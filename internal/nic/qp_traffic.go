@@ -53,8 +53,6 @@ type qpHost struct{ *QP }
 
 func (q qpHost) Wake() { q.pump.Wake() }
 
-func (q qpHost) MSS() int { return q.pump.MSS() }
-
 func (q qpHost) Event(e verbs.Event) {
 	if e == verbs.EventQPAccessErr {
 		q.port.net.Counters.AccessRefusals++
@@ -122,5 +120,5 @@ func (q qpHost) Completed(c *verbs.Completion) {
 var _ transport.Host = qpHost{}
 
 func (q qpHost) Options() transport.Options {
-	return transport.Options{MaxDatagram: q.port.MaxDatagram(), DropsLongDatagrams: q.ctx.dev.Model().Quirks.DropsLongDatagrams}
+	return transport.Options{MSS: q.pump.MSS, MaxDatagram: q.port.MaxDatagram(), DropsLongDatagrams: q.ctx.dev.Model().Quirks.DropsLongDatagrams}
 }

@@ -9,10 +9,6 @@ import (
 	"gsiw/verbs"
 )
 
-// FirstNumber is the lowest number of a QP or any other object. Those below it
-// are special on the wire, or mean "none" to a provider.
-const FirstNumber = numbers.First
-
 // maxSkip is the most numbers, and tags of keys, that Scatter passes over at once. It is
 // small, so that one that has ended does not come back soon.
 const maxSkip = 100
@@ -41,7 +37,7 @@ type registry struct {
 	xrcds map[XRCFile]*xrcDomain
 
 	groups   map[verbs.GID][]*QP // multicast
-	attached uint32
+	attached int
 }
 
 func (d *Device) newRegistry() *registry {
@@ -73,12 +69,4 @@ func invalid(format string, args ...any) error {
 
 func busy(format string, args ...any) error {
 	return verbs.Errorf(syscall.EBUSY, format, args...)
-}
-
-// within refuses a size that is above its limit.
-func within(what string, value uint32, limitName string, limit uint32) error {
-	if value > limit {
-		return invalid("%s %d is above the device's %s of %d", what, value, limitName, limit)
-	}
-	return nil
 }

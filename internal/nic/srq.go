@@ -3,6 +3,7 @@ package nic
 import (
 	"cmp"
 
+	"gsiw/internal/nic/model"
 	"gsiw/qp"
 	"gsiw/verbs"
 )
@@ -40,9 +41,9 @@ type SRQ struct {
 func (pd *PD) CreateSRQ(cfg SRQConfig) (s *SRQ, err error) {
 	c := pd.ctx
 	err = cmp.Or(
-		c.allow(FeatureSRQ, "shared receive queues"),
+		c.allow(model.FeatureSRQ, "shared receive queues"),
 		c.checkSRQSize(cfg.MaxWR),
-		within("max_sge", cfg.MaxSGE, "max_srq_sge", c.limits().MaxSRQSGE))
+		model.Within("max_sge", cfg.MaxSGE, "max_srq_sge", c.limits().MaxSRQSGE))
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +68,7 @@ func (c *Context) checkSRQSize(maxWR uint32) error {
 	if maxWR == 0 {
 		return invalid("an SRQ needs room for at least one receive")
 	}
-	return within("max_wr", maxWR, "max_srq_wr", c.limits().MaxSRQWR)
+	return model.Within("max_wr", maxWR, "max_srq_wr", c.limits().MaxSRQWR)
 }
 
 // Num returns the queue's number on its device.
@@ -108,7 +109,7 @@ func (s *SRQ) Arm(n uint32) { s.core.SetLimit(n) }
 // Resize is as CQ.Resize.
 func (s *SRQ) Resize(maxWR uint32, resize func() (uint32, error)) error {
 	c := s.pd.ctx
-	if err := cmp.Or(c.allow(FeatureResizeSRQ, "resizing an SRQ"), c.checkSRQSize(maxWR)); err != nil {
+	if err := cmp.Or(c.allow(model.FeatureResizeSRQ, "resizing an SRQ"), c.checkSRQSize(maxWR)); err != nil {
 		return err
 	}
 	granted, err := resize()

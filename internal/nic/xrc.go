@@ -5,6 +5,7 @@ import (
 	"slices"
 	"syscall"
 
+	"gsiw/internal/nic/model"
 	"gsiw/internal/transport/xrc"
 	"gsiw/verbs"
 )
@@ -30,7 +31,7 @@ type XRCD struct {
 // OpenXRCD opens the domain of a file, with the O_CREAT and O_EXCL of open(2).
 // With no file it makes one that is private.
 func (c *Context) OpenXRCD(file XRCFile, flags int) (*XRCD, error) {
-	if err := c.allow(FeatureXRC, "XRC"); err != nil {
+	if err := c.allow(model.FeatureXRC, "XRC"); err != nil {
 		return nil, err
 	}
 	shared, named := c.registry.xrcds[file], file != XRCFile{}

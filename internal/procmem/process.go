@@ -137,9 +137,9 @@ func (p *Process) BeginExec(tid int) {
 // system call other than execve, still runs this image.
 func (p *Process) Runs(tid int) bool {
 	p.mu.RLock()
-	open, settled := p.mem != nil, len(p.execs) == 0
+	open, noExec := p.mem != nil, len(p.execs) == 0
 	p.mu.RUnlock()
-	if settled {
+	if noExec {
 		return open
 	}
 	// An access in progress would keep a dead address space alive.

@@ -1,7 +1,7 @@
 package profile
 
 import (
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/verbs"
 )
 
@@ -65,14 +65,14 @@ const (
 
 // Caps returns the flags that the driver claims, less those that a device of
 // the model cannot honour.
-func (c *Claims) Caps(m *nic.Model) DeviceCaps {
+func (c *Claims) Caps(m *model.Model) DeviceCaps {
 	caps := c.DeviceCaps
 	for flag, works := range map[DeviceCaps]bool{
 		CapRCRNRNakGen:     m.Transport != verbs.IWARP,
-		CapSRQResize:       m.Has(nic.FeatureResizeSRQ),
-		CapMemWindow:       m.Has(nic.FeatureWindows),
-		CapMemWindowType2B: m.Has(nic.FeatureWindows2),
-		CapXRC:             m.Has(nic.FeatureXRC),
+		CapSRQResize:       m.Has(model.FeatureResizeSRQ),
+		CapMemWindow:       m.Has(model.FeatureWindows),
+		CapMemWindowType2B: m.Has(model.FeatureWindows2),
+		CapXRC:             m.Has(model.FeatureXRC),
 		CapAtomicWrite:     m.Opcodes.Has(verbs.AtomicWrite),
 	} {
 		if !works {

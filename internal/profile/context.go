@@ -5,6 +5,7 @@ import (
 
 	"gsiw/internal/arena"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile/dma"
 	"gsiw/verbs"
 )
@@ -23,10 +24,10 @@ type Env struct {
 }
 
 // Model returns what the device can do, which may be less than its card can.
-func (e *Env) Model() *nic.Model { return e.Device().Model() }
+func (e *Env) Model() *model.Model { return e.Device().Model() }
 
 // Limits returns those of the device.
-func (e *Env) Limits() *nic.Limits { return &e.Model().Limits }
+func (e *Env) Limits() *model.Limits { return &e.Model().Limits }
 
 // ActiveMTU returns that of the port that a QP is on.
 func (e *Env) ActiveMTU(q *nic.QP) verbs.MTU {

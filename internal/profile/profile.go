@@ -27,7 +27,7 @@ import (
 	"strings"
 
 	"gsiw/internal/network"
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/verbs"
 )
 
@@ -63,9 +63,9 @@ type Card struct {
 
 	// Model is what the card can do. A device spec may change it, so a Context
 	// takes its limits from the device.
-	Model nic.Model
+	Model model.Model
 	// Ceiling has the limits that a spec may raise above the driver's, and how far.
-	Ceiling nic.Limits
+	Ceiling model.Limits
 	Claims
 
 	// These say which doorbells the provider rings by a command, and not by a store.

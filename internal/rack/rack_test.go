@@ -13,6 +13,7 @@ import (
 	"gsiw/internal/network"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/rack"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -48,7 +49,7 @@ func (*end) Closed(error) {}
 func newEnd(r *rack.Rack, transport verbs.Transport, n byte) *end {
 	e := &end{addr: netip.AddrFrom4([4]byte{192, 0, 2, n}), memory: bytes.Repeat([]byte{n}, size)}
 	link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{e.addr}}
-	dev := must(host.New(r.Fabric).AddDevice(nic.Config{Name: fmt.Sprint("dev", n), Model: nic.FullModel(transport), Ports: []nic.PortConfig{{Link: link}}}))
+	dev := must(host.New(r.Fabric).AddDevice(nic.Config{Name: fmt.Sprint("dev", n), Model: model.Full(transport), Ports: []nic.PortConfig{{Link: link}}}))
 	ctx := must(dev.Open(nic.ContextConfig{}))
 	pd := must(ctx.AllocPD())
 	e.key = must(local.Register(pd, e.memory, verbs.LocalWrite|verbs.RemoteWrite|verbs.RemoteRead)).Key()

@@ -8,6 +8,7 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/rack"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
@@ -59,7 +60,7 @@ func TestSendAllocatesNothingWithoutATrace(t *testing.T) {
 	addr, e := netip.MustParseAddr("127.0.0.2"), new(echo)
 	f := host.New(rack.NewVirtual(0).Fabric)
 	dev, err := f.AddDevice(nic.Config{
-		Name: "dev0", Model: nic.FullModel(verbs.RoCE),
+		Name: "dev0", Model: model.Full(verbs.RoCE),
 		Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{addr}}}},
 	})
 	check(err)

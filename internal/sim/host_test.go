@@ -7,6 +7,7 @@ import (
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
 	"gsiw/mr"
 	"gsiw/verbs"
 )
@@ -48,7 +49,7 @@ func newHost(w *world, name string, addr netip.Addr) *host {
 	h := &host{w: w, addr: addr, blocking: w.chance(0.5), events: map[verbs.Event]int{}, sums: map[uint64]bool{}, ends: map[verbs.QPN]*end{}}
 	var err error
 	h.dev, err = w.machine.AddDevice(nic.Config{
-		Name: name, GUID: uint64(addr.As4()[3]), Model: nic.FullModel(w.transport),
+		Name: name, GUID: uint64(addr.As4()[3]), Model: model.Full(w.transport),
 		Ports: []nic.PortConfig{{Link: address.Link{MTU: verbs.MTU4096, Addrs: []netip.Addr{addr}}}},
 	})
 	w.check(err)

@@ -6,6 +6,7 @@ import (
 
 	"gsiw/internal/local"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/verbs"
 )
 
@@ -13,7 +14,7 @@ import (
 func (w *world) connectXRC() {
 	domains := map[*host]*nic.XRCD{}
 	for _, h := range w.hosts {
-		h.dev.Model().Features |= nic.FeatureXRC
+		h.dev.Model().Features |= model.FeatureXRC
 		d, err := h.ctx.OpenXRCD(nic.XRCFile{}, 0)
 		w.check(err)
 		h.srqRing = local.RecvQueue{Depth: queueDepth}

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"gsiw/internal/infiniband"
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/profiles"
 	"gsiw/verbs"
@@ -27,7 +27,7 @@ const (
 type Device struct {
 	Card *profile.Card
 	// Model is the card's, less what the spec takes away.
-	Model nic.Model
+	Model model.Model
 
 	// Name is empty from Parse if the spec gives none.
 	Name    string
@@ -129,7 +129,7 @@ func keysOf(p *profile.Profile) []string {
 		keys = append(keys, k.Name)
 	}
 	slices.Sort(keys)
-	return append(keys, slices.Sorted(maps.Keys(limitFields(new(nic.Limits))))...)
+	return append(keys, slices.Sorted(maps.Keys(limitFields(new(model.Limits))))...)
 }
 
 // split returns the values in a list of key=value.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"gsiw/internal/infiniband"
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/verbs"
 )
 
@@ -21,7 +21,7 @@ func TestKeys(t *testing.T) {
 		d.Memlock != 64<<20 || l.MaxQP != 16 || l.MaxMRSize != 1<<30 {
 		t.Errorf("got %+v", d)
 	}
-	if d.Model.Has(nic.FeatureSRQ) || d.Model.Has(nic.FeatureAtomics) || l.MaxSRQ != 0 || !d.Model.Has(nic.FeatureUD) {
+	if d.Model.Has(model.FeatureSRQ) || d.Model.Has(model.FeatureAtomics) || l.MaxSRQ != 0 || !d.Model.Has(model.FeatureUD) {
 		t.Errorf("without srq and atomics the model is %+v", d.Model)
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 	"gsiw/internal/infiniband"
 	"gsiw/internal/netdev"
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/verbs"
 )
 
@@ -137,29 +137,29 @@ func parseNumber(text string, least, most uint64) (n uint64, err error) {
 }
 
 // copyOnFork is the kernel's, and so no model has it.
-const copyOnFork nic.Feature = 1 << 31
+const copyOnFork model.Feature = 1 << 31
 
-var features = map[string]nic.Feature{
+var features = map[string]model.Feature{
 	"copy_on_fork": copyOnFork,
-	"atomics":      nic.FeatureAtomics,
-	"dc":           nic.FeatureDC,
-	"devx":         nic.FeatureDEVX,
-	"multicast":    nic.FeatureMulticast,
-	"mw":           nic.FeatureWindows | nic.FeatureWindows2,
-	"mw1":          nic.FeatureWindows,
-	"mw2":          nic.FeatureWindows2,
-	"odp":          nic.FeatureODP,
-	"rereg":        nic.FeatureRereg,
-	"resize_cq":    nic.FeatureResizeCQ,
-	"resize_srq":   nic.FeatureResizeSRQ,
-	"sqd":          nic.FeatureSQD,
-	"srq":          nic.FeatureSRQ,
-	"uc":           nic.FeatureUC,
-	"ud":           nic.FeatureUD,
-	"xrc":          nic.FeatureXRC,
+	"atomics":      model.FeatureAtomics,
+	"dc":           model.FeatureDC,
+	"devx":         model.FeatureDEVX,
+	"multicast":    model.FeatureMulticast,
+	"mw":           model.FeatureWindows | model.FeatureWindows2,
+	"mw1":          model.FeatureWindows,
+	"mw2":          model.FeatureWindows2,
+	"odp":          model.FeatureODP,
+	"rereg":        model.FeatureRereg,
+	"resize_cq":    model.FeatureResizeCQ,
+	"resize_srq":   model.FeatureResizeSRQ,
+	"sqd":          model.FeatureSQD,
+	"srq":          model.FeatureSRQ,
+	"uc":           model.FeatureUC,
+	"ud":           model.FeatureUD,
+	"xrc":          model.FeatureXRC,
 }
 
-func parseFeatures(text string) (set nic.Feature, err error) {
+func parseFeatures(text string) (set model.Feature, err error) {
 	for word := range strings.SplitSeq(text, "+") {
 		f, ok := features[fold(word)]
 		if !ok {
@@ -171,7 +171,7 @@ func parseFeatures(text string) (set nic.Feature, err error) {
 }
 
 // limitFields returns the fields of l by their names in ibv_device_attr.
-func limitFields(l *nic.Limits) map[string]reflect.Value {
+func limitFields(l *model.Limits) map[string]reflect.Value {
 	fields := map[string]reflect.Value{}
 	for field, value := range reflect.ValueOf(l).Elem().Fields() {
 		fields[field.Tag.Get("attr")] = value

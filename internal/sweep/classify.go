@@ -86,7 +86,7 @@ func (s *sweeper) stoppedByTimer(p life) bool {
 	timed := func(p life) bool {
 		return p.Signal == unix.SIGALRM || p.Signal == unix.SIGTERM && p.Parent == "timeout"
 	}
-	return timed(p) && p.Took > s.clean.took+settle/2 &&
+	return timed(p) && p.Took > s.clean.took+lingerTime/2 &&
 		!slices.ContainsFunc(s.clean.ended, func(usual life) bool { return usual.Name == p.Name && timed(usual) })
 }
 

@@ -29,9 +29,9 @@ const (
 	grace     = 5 * time.Second
 	killPause = 5 * time.Millisecond
 
-	// settle is how long a program may outlive COMMAND in the clean run, and not be taken for a daemon.
-	settle    = 2 * time.Second
-	lookPause = 20 * time.Millisecond
+	// lingerTime is how long a program may outlive COMMAND in the clean run, and not be taken for a daemon.
+	lingerTime = 2 * time.Second
+	lookPause  = 20 * time.Millisecond
 )
 
 // run is one finished `gsiwd run`.
@@ -135,7 +135,7 @@ func (r *run) readPrograms(path string) {
 // awaitPrograms waits for those that have outlived COMMAND.
 func (r *run) awaitPrograms(ctx context.Context, j job, logPath string, timeout <-chan time.Time) {
 	if j.awaits == nil {
-		timeout = time.After(settle)
+		timeout = time.After(lingerTime)
 	}
 	for waited := false; ; waited = true {
 		if r.readPrograms(logPath); j.awaits != nil {

@@ -20,6 +20,9 @@ type Options struct {
 	// otherwise it fails. One from an SRQ fails with REM_INV_REQ_ERR.
 	DropsLongDatagrams bool
 
+	// MSS, if not nil, is asked as an iWARP QP connects. Each FPDU must fit a TCP segment of that size.
+	MSS func() int
+
 	// Service is that of an RC QP's packets.
 	Service rocev2.Service
 	// Admit, if not nil, sees each request packet that an RC QP is about to carry

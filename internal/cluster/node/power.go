@@ -85,7 +85,7 @@ func (n *node) freeze() {
 		n.frozen = []int{}
 	}
 	for deadline := time.Now().Add(stopPatience); ; time.Sleep(pause) {
-		settled := true
+		allStopped := true
 		for _, p := range descendants() {
 			// A process is in t for a moment whenever the supervisor sees it take a
 			// signal, and a Z may have other threads.
@@ -94,9 +94,9 @@ func (n *node) freeze() {
 				_ = unix.Kill(p.pid, unix.SIGSTOP)
 				n.frozen = append(n.frozen, p.pid)
 			}
-			settled = settled && (p.state == 'T' || known && strings.ContainsRune("tZ", p.state))
+			allStopped = allStopped && (p.state == 'T' || known && strings.ContainsRune("tZ", p.state))
 		}
-		if settled || time.Now().After(deadline) {
+		if allStopped || time.Now().After(deadline) {
 			return
 		}
 	}

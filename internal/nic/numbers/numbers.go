@@ -7,7 +7,8 @@ import (
 	"gsiw/verbs"
 )
 
-// First is the lowest number.
+// First is the lowest number of a QP or any other object. Those below it are
+// special on the wire, or mean "none" to a provider.
 const First = 16
 
 // Table goes round before it uses a number again, so that a late packet does not reach a new QP.

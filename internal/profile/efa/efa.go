@@ -11,6 +11,8 @@ import (
 
 	"gsiw/internal/network"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
+	"gsiw/internal/nic/numbers"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/doorbell"
 	"gsiw/qp"
@@ -46,7 +48,7 @@ const (
 
 func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	part := map[string]uint16{"efa1": 0xefa1, "efa2": 0xefa2}[options["part"]]
-	m := nic.FullModel(t).Without(nic.AllFeatures &^ (nic.FeatureUD | nic.FeatureSQD))
+	m := model.Full(t).Without(model.AllFeatures &^ (model.FeatureUD | model.FeatureSQD))
 	m.Unspecified, m.AckDelay, m.Quirks.Shuffles = true, 0, options["reorder"] == "on"
 	m.Quirks.MaxDatagram = mtu
 	m.Opcodes = qp.Opcodes(verbs.Send, verbs.SendImm, verbs.Read, verbs.Write, verbs.WriteImm)
@@ -55,7 +57,7 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	l := &m.Limits
 	l.MaxQP, l.MaxCQ, l.MaxCQE, l.MaxQPWR = maxQP, maxCQ, 1<<16, maxSendWR
 	l.MaxSGE, l.MaxSGERd, l.MaxInline, l.MaxQPRdAtom, l.MaxQPInitRdAtom = maxSendSGE, 1, wqeSize-wqeDataOffset, 0, 0
-	l.MaxMR = 1<<16 - nic.FirstNumber // an lkey has 24 bits
+	l.MaxMR = 1<<16 - numbers.First // an lkey has 24 bits
 	return &profile.Card{
 		Model:       m,
 		Claims:      profile.Claims{PageSizes: profile.AnyPageSize, MaxPKeys: 1, MaxVLs: 1},
@@ -83,7 +85,7 @@ func counters(c *network.Counters) []profile.Counter {
 }
 
 // recvLimits returns those of a receive queue, which are above a send queue's unless the user has lowered them.
-func recvLimits(l *nic.Limits) (wrs, sges uint32) {
+func recvLimits(l *model.Limits) (wrs, sges uint32) {
 	if wrs, sges = l.MaxQPWR, l.MaxSGE; wrs == maxSendWR {
 		wrs = maxRecvWR
 	}

@@ -15,6 +15,8 @@ import (
 
 	"gsiw/internal/arena"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
+	"gsiw/internal/nic/numbers"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/doorbell"
 	"gsiw/qp"
@@ -46,13 +48,13 @@ type chip struct {
 	cqeSize     uint32
 	spareSGEs   uint32 // in each receive, for endOfList
 	directWQE   bool
-	lacks       nic.Feature
+	lacks       model.Feature
 	caps        profile.DeviceCaps
 	maxCQPeriod uint16
 }
 
 var chips = map[string]chip{
-	"hip08": {version: 0x100, revision: 0x21, cqeSize: 32, spareSGEs: 1, lacks: nic.FeatureUD, maxCQPeriod: 65},
+	"hip08": {version: 0x100, revision: 0x21, cqeSize: 32, spareSGEs: 1, lacks: model.FeatureUD, maxCQPeriod: 65},
 	"hip09": {version: 0x130, revision: 0x30, cqeSize: 64, directWQE: pushWorks, caps: profile.CapMemMgtExtensions, maxCQPeriod: math.MaxUint16},
 }
 
@@ -84,15 +86,15 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	if choice := options["direct_wqe"]; choice != "auto" {
 		chip.directWQE = choice == "on"
 	}
-	model := nic.FullModel(t).Without(chip.lacks | nic.FeatureUC | nic.FeatureMulticast |
-		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureODP | nic.FeatureSQD)
-	model.Features |= nic.FeatureXRC
-	model.Opcodes = qp.Opcodes(slices.Collect(maps.Values(sendOpcodes))...)
+	m := model.Full(t).Without(chip.lacks | model.FeatureUC | model.FeatureMulticast |
+		model.FeatureResizeCQ | model.FeatureResizeSRQ | model.FeatureODP | model.FeatureSQD)
+	m.Features |= model.FeatureXRC
+	m.Opcodes = qp.Opcodes(slices.Collect(maps.Values(sendOpcodes))...)
 	failures := slices.Sorted(maps.Keys(statusCodes))[1:]
-	model.SendStatuses, model.RecvStatuses, model.VendorCodes = failures, failures, true
-	model.Limits.MaxQPWR, model.Limits.MaxSRQWR, model.Limits.MaxInline = maxLen, maxLen, 1024
+	m.SendStatuses, m.RecvStatuses, m.VendorCodes = failures, failures, true
+	m.Limits.MaxQPWR, m.Limits.MaxSRQWR, m.Limits.MaxInline = maxLen, maxLen, 1024
 	return &profile.Card{
-		Model: model,
+		Model: m,
 		Claims: profile.Claims{
 			DeviceCaps: profile.CapPortActiveEvent | profile.CapRCRNRNakGen | profile.CapXRC | chip.caps, PortCaps: profile.PortCM,
 			PageSizes: profile.AnyPageSize, MaxMessage: qp.MaxMessage, MaxPKeys: 1, MaxCQPeriod: chip.maxCQPeriod,
@@ -132,8 +134,8 @@ func (h chip) open(env *profile.Env, c *profile.Call) (_ profile.Context, err er
 	x.scanner.AddWord(profile.Shared[atomic.Uint64](x.page.Bytes, registerOffset), x.rung)
 	l := x.env.Limits()
 	resp := contextResp{
-		QPTableSize:  powerOfTwo(nic.FirstNumber + l.MaxQP),
-		SRQTableSize: powerOfTwo(nic.FirstNumber + l.MaxSRQ),
+		QPTableSize:  powerOfTwo(numbers.First + l.MaxQP),
+		SRQTableSize: powerOfTwo(numbers.First + l.MaxSRQ),
 		CQESize:      h.cqeSize,
 		Config:       profile.Load[contextReq](c.In).Config & configExtSGE,
 		MaxInline:    l.MaxInline,

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/polarity"
 	"gsiw/qp"
@@ -62,8 +63,8 @@ func newCard(t verbs.Transport, options map[string]string) *profile.Card {
 	}
 }
 
-func (d driver) model(t verbs.Transport) nic.Model {
-	m := nic.FullModel(t).Without(nic.FeatureUC | nic.FeatureSRQ | nic.FeatureAtomics | nic.FeatureODP)
+func (d driver) model(t verbs.Transport) model.Model {
+	m := model.Full(t).Without(model.FeatureUC | model.FeatureSRQ | model.FeatureAtomics | model.FeatureODP)
 	m.Opcodes = qp.Opcodes(verbs.Send, verbs.SendInv, verbs.Write, verbs.WriteImm, verbs.Read, verbs.BindWindow, verbs.LocalInv)
 	if !d.iWARP {
 		m.Opcodes |= qp.Opcodes(verbs.SendImm)

@@ -9,7 +9,7 @@ import (
 	"maps"
 	"slices"
 
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/mlx5/prm"
 	"gsiw/internal/profile/mlx5/ring"
@@ -38,9 +38,9 @@ const (
 	maxSGE      = 30
 )
 
-func newModel(t verbs.Transport) nic.Model {
-	m := nic.FullModel(t).Without(nic.FeatureODP | nic.FeatureSQD)
-	m.Features |= nic.FeatureXRC | nic.FeatureDEVX | nic.FeatureDC
+func newModel(t verbs.Transport) model.Model {
+	m := model.Full(t).Without(model.FeatureODP | model.FeatureSQD)
+	m.Features |= model.FeatureXRC | model.FeatureDEVX | model.FeatureDC
 	m.Opcodes = qp.Opcodes(slices.Collect(maps.Keys(prm.Opcodes))...)
 	failures := slices.Sorted(maps.Keys(prm.Syndromes))
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = failures, failures, true

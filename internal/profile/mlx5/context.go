@@ -5,6 +5,8 @@ import (
 	"syscall"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
+	"gsiw/internal/nic/numbers"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/mlx5/prm"
 	"gsiw/internal/profile/mlx5/ring"
@@ -35,7 +37,7 @@ func invalid(format string, args ...any) error { return verbs.Errorf(syscall.EIN
 func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 	req := profile.Load[contextReq](c.In)
 	switch {
-	case req.Flags&contextDEVX != 0 && !env.Model().Has(nic.FeatureDEVX):
+	case req.Flags&contextDEVX != 0 && !env.Model().Has(model.FeatureDEVX):
 		return nil, profile.Routine{Err: unsupported("%s has no DEVX", env.Device().Name())} // every open asks for it first
 	case req.Flags&^contextDEVX != 0:
 		return nil, unsupported("the context's flags %#x are unknown", req.Flags)
@@ -51,7 +53,7 @@ func open(env *profile.Env, c *profile.Call) (profile.Context, error) {
 		maxQueue  = 1 << prm.LogMaxQueue
 	)
 	profile.Store(c.Out, contextResp{
-		QPTableSize: powerOfTwo(nic.FirstNumber + env.Limits().MaxQP), BlueFlameSize: ring.BlueFlameSize, CacheLineSize: cacheLine,
+		QPTableSize: powerOfTwo(numbers.First + env.Limits().MaxQP), BlueFlameSize: ring.BlueFlameSize, CacheLineSize: cacheLine,
 		MaxSendWQE: prm.MaxSendWQE, MaxRecvWQE: prm.MaxRecvWQE, MaxSendBlocks: maxQueue, MaxRecvWR: maxQueue, MaxSRQWR: maxQueue,
 		Ports: uint16(len(env.Device().Ports())), Mask: hasClock, Length: uint32(min(len(c.Out), profile.Sizeof[contextResp]())),
 		CQEVersion: cqeVersion, Commands: answersCreateAH, ClockInfo: clockInfoV1,

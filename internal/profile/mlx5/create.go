@@ -7,6 +7,7 @@ import (
 
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/mlx5/prm"
 	"gsiw/internal/profile/mlx5/ring"
@@ -167,7 +168,7 @@ func (c *call) qpConfig(b []byte) (cfg nic.QPConfig, err error) {
 		return cfg, errors.New("the device has no signatures, DCI streams, or send queues without a record")
 	case service == services[verbs.RC]:
 		cfg.Type = verbs.RC
-	case service == services[verbs.DCI] && c.env.Model().Has(nic.FeatureDC):
+	case service == services[verbs.DCI] && c.env.Model().Has(model.FeatureDC):
 		cfg.Type = verbs.DCI
 	default:
 		return cfg, invalid("DEVX makes no QPs of service type %d here", service)
@@ -188,7 +189,7 @@ func (c *call) qpConfig(b []byte) (cfg nic.QPConfig, err error) {
 // createDCT makes a target that is ready at once.
 func (c *call) createDCT() error {
 	b := prm.DCTPart.In(c.in)
-	if !c.env.Model().Has(nic.FeatureDC) {
+	if !c.env.Model().Has(model.FeatureDC) {
 		return refusal{c.errNoDC(), prm.BadOpcode}
 	}
 	cq, cqErr := numbered(c.cqs, "CQ", prm.DCTCQ.Get(b))

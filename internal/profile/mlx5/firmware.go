@@ -8,6 +8,7 @@ import (
 
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/mlx5/prm"
 	"gsiw/internal/profile/mlx5/ring"
@@ -203,14 +204,14 @@ func (x *context) generalCaps() map[prm.Field]uint32 {
 		prm.CapMaxSendWQE: prm.MaxSendWQE, prm.CapMaxDCWQE: prm.MaxSendWQE, prm.CapMaxRecvWQE: prm.MaxRecvWQE,
 		prm.CapLogMaxMessage: prm.LogMaxMessage, prm.CapCQEVersion: cqeVersion, prm.CapClockKHz: ring.ClockKHz,
 		prm.CapPorts: uint32(len(x.env.Device().Ports())), prm.CapEthernet: bit(x.ethernet()), prm.CapRoCE: bit(x.ethernet()),
-		prm.CapRC: 1, prm.CapDC: bit(m.Has(nic.FeatureDC)), prm.CapIgnoreOverrun: 1, prm.CapCompactAV: 1,
-		prm.CapAtomic: bit(m.Has(nic.FeatureAtomics)), prm.CapFixedBufferSize: bit(m.Has(nic.FeatureWindows)),
+		prm.CapRC: 1, prm.CapDC: bit(m.Has(model.FeatureDC)), prm.CapIgnoreOverrun: 1, prm.CapCompactAV: 1,
+		prm.CapAtomic: bit(m.Has(model.FeatureAtomics)), prm.CapFixedBufferSize: bit(m.Has(model.FeatureWindows)),
 	}
 }
 
 func (x *context) atomicCaps() map[prm.Field]uint32 {
 	const swapAndAdd, eightBytes = 3, 8
-	if !x.env.Model().Has(nic.FeatureAtomics) {
+	if !x.env.Model().Has(model.FeatureAtomics) {
 		return nil
 	}
 	return map[prm.Field]uint32{

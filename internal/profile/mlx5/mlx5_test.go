@@ -12,6 +12,7 @@ import (
 	"gsiw/internal/host"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/numbers"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma/dmatest"
 	"gsiw/internal/profile/mlx5/prm"
@@ -102,7 +103,7 @@ func command(opcode uint32, words map[int]uint32) []byte {
 }
 
 // The first object of each kind has the same number.
-const one = nic.FirstNumber
+const one = numbers.First
 
 var (
 	aCQ  = command(0x400, map[int]uint32{20: 1, 28: 4<<24 | 1, 76: 0x8000, 88: 1})

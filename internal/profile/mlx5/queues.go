@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/mlx5/prm"
 	"gsiw/internal/profile/mlx5/ring"
@@ -115,7 +116,7 @@ type queuePair struct {
 func (x *context) DriverQP(c *profile.Call) (verbs.QPType, uint64, error) {
 	req := profile.Load[createQPReq](c.In)
 	switch kind := req.Flags & (qpTarget | qpInitiator); {
-	case !x.env.Model().Has(nic.FeatureDC):
+	case !x.env.Model().Has(model.FeatureDC):
 		return 0, 0, profile.Routine{Err: x.errNoDC()} // UCX finds out by trying
 	case kind == qpTarget:
 		return verbs.DCT, req.DCKey, nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/dma"
 	"gsiw/qp"
@@ -66,15 +67,15 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	}
 }
 
-func newModel(t verbs.Transport) nic.Model {
-	m := nic.FullModel(t).Without(nic.AllFeatures &^ (nic.FeatureSRQ | nic.FeatureAtomics | nic.FeatureSQD))
+func newModel(t verbs.Transport) model.Model {
+	m := model.Full(t).Without(model.AllFeatures &^ (model.FeatureSRQ | model.FeatureAtomics | model.FeatureSQD))
 	m.Opcodes = qp.Opcodes(opcodes...)
 	if t == verbs.IWARP {
-		m = m.Without(nic.FeatureAtomics)
+		m = m.Without(model.FeatureAtomics)
 		m.Opcodes &^= qp.Opcodes(verbs.SendImm, verbs.WriteImm)
 	}
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = sendStatuses.errors(), recvStatuses.errors(), true
-	m.AckDelay, m.Handshake = 15, nic.Handshake{EchoesDepths: true}
+	m.AckDelay, m.Handshake = 15, model.Handshake{EchoesDepths: true}
 	l := &m.Limits
 	l.MaxSGE, l.MaxSGERd, l.MaxSRQSGE, l.MaxInline = maxSGE, maxSGE, maxSGE, maxInline
 	l.MaxQPWR, l.MaxSRQWR = maxWR, maxWR
@@ -83,7 +84,7 @@ func newModel(t verbs.Transport) nic.Model {
 }
 
 // lowerToDriver applies the limits of Linux's qed that the rings do not need.
-func lowerToDriver(m *nic.Model) {
+func lowerToDriver(m *model.Model) {
 	l := &m.Limits
 	l.MaxMR, l.MaxMRSize, l.MaxQPRdAtom, l.MaxQPInitRdAtom = maxMR-2, 1<<40, 32, 32
 	if m.Transport == verbs.IWARP {

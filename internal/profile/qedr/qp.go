@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/verbs"
 )
@@ -69,7 +70,7 @@ func (q *queuePair) response() createQPResp {
 		resp.RQICID = q.rq.bell.icid()
 		resp.RQDoorbell, resp.RQRecord = q.rq.bell.offsets()
 	}
-	if q.ctx.env.Model().Has(nic.FeatureAtomics) {
+	if q.ctx.env.Model().Has(model.FeatureAtomics) {
 		resp.Atomics = 1
 	}
 	return resp

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -28,16 +29,16 @@ var Profile = &profile.Profile{
 }
 
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
-	model := nic.FullModel(t)
-	model.VendorCodes = true
-	model.Quirks = nic.Quirks{
+	m := model.Full(t)
+	m.VendorCodes = true
+	m.Quirks = model.Quirks{
 		RefusedAccess: verbs.ZeroBased | verbs.HugeTLB, DropsLongDatagrams: true,
 		ArmsNewSRQ: true, BoundRegionIsInvalid: true, WindowsHoldQP: true,
 	}
-	ceiling := model.Limits
-	model.Limits.MaxCQE, model.Limits.MaxSRQSGE = 1<<15-1, 27
+	ceiling := m.Limits
+	m.Limits.MaxCQE, m.Limits.MaxSRQSGE = 1<<15-1, 27
 	return &profile.Card{
-		Model:       model,
+		Model:       m,
 		Ceiling:     ceiling,
 		SendCommand: true,
 		ArmCommand:  true,

@@ -8,6 +8,7 @@ import (
 	"gsiw/internal/arena"
 	"gsiw/internal/host"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/rack"
 	"gsiw/internal/trace"
@@ -97,7 +98,7 @@ func TestImpossibleProducerIndex(t *testing.T) {
 
 func newCQ(t *testing.T, entries uint32) (q *completionQueue, warnings *[]string) {
 	fabric := host.New(rack.NewVirtual(0).Fabric)
-	dev := must(fabric.AddDevice(nic.Config{Model: nic.FullModel(verbs.RoCE)}))
+	dev := must(fabric.AddDevice(nic.Config{Model: model.Full(verbs.RoCE)}))
 	warnings = new([]string)
 	q = &completionQueue{ctx: &context{env: &profile.Env{
 		Context: must(dev.Open(nic.ContextConfig{})), Arena: newArena(t),

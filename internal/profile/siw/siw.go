@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/qp"
 	"gsiw/verbs"
@@ -28,19 +29,19 @@ var Profile = &profile.Profile{
 
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 	// Linux's siw has none of these.
-	model := nic.FullModel(t).Without(nic.FeatureAtomics | nic.FeatureWindows | nic.FeatureWindows2 |
-		nic.FeatureResizeCQ | nic.FeatureResizeSRQ | nic.FeatureRereg | nic.FeatureODP)
-	model.Opcodes = qp.Opcodes(verbs.Send, verbs.SendInv, verbs.Write, verbs.Read)
-	model.SendStatuses, model.RecvStatuses = statuses[1:], statuses[1:]
-	model.Handshake = nic.Handshake{ConnectBlocks: true, RejectResets: true, EchoesDepths: true}
-	model.Quirks = nic.Quirks{
+	m := model.Full(t).Without(model.FeatureAtomics | model.FeatureWindows | model.FeatureWindows2 |
+		model.FeatureResizeCQ | model.FeatureResizeSRQ | model.FeatureRereg | model.FeatureODP)
+	m.Opcodes = qp.Opcodes(verbs.Send, verbs.SendInv, verbs.Write, verbs.Read)
+	m.SendStatuses, m.RecvStatuses = statuses[1:], statuses[1:]
+	m.Handshake = model.Handshake{ConnectBlocks: true, RejectResets: true, EchoesDepths: true}
+	m.Quirks = model.Quirks{
 		ArmsNewSRQ: true, EchoesSizes: true, FlushesOnDestroy: true,
 		QueriedAccess: verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead,
 	}
-	l := &model.Limits
+	l := &m.Limits
 	l.MaxSGE, l.MaxSRQSGE, l.MaxSGERd, l.MaxInline = maxSGE, maxSGE, 1, maxInline
 	return &profile.Card{
-		Model:       model,
+		Model:       m,
 		SendCommand: true,
 		Claims: profile.Claims{
 			DeviceCaps: profile.CapMemMgtExtensions, PortCaps: profile.PortCM,

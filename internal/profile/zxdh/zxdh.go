@@ -5,7 +5,7 @@ package zxdh
 import (
 	"math/bits"
 
-	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/profile/polarity"
 	"gsiw/qp"
@@ -25,7 +25,7 @@ var Profile = &profile.Profile{
 }
 
 func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
-	m := nic.FullModel(t).Without(nic.FeatureUC | nic.FeatureAtomics | nic.FeatureODP | nic.FeatureResizeSRQ)
+	m := model.Full(t).Without(model.FeatureUC | model.FeatureAtomics | model.FeatureODP | model.FeatureResizeSRQ)
 	m.Opcodes = qp.Opcodes(verbs.Send, verbs.SendImm, verbs.SendInv, verbs.Write, verbs.WriteImm, verbs.Read,
 		verbs.BindWindow, verbs.LocalInv)
 	m.SendStatuses, m.RecvStatuses, m.VendorCodes = statuses, statuses, true

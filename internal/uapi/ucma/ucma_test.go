@@ -15,6 +15,7 @@ import (
 	"gsiw/internal/mad"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/rack"
 	"gsiw/internal/stack"
 	"gsiw/internal/uapi"
@@ -56,7 +57,7 @@ func (p *program) IfLost(undo func())                             { p.undo = app
 func newServer(t testing.TB) (*Server, *program) {
 	f := host.New(rack.NewVirtual(0).Fabric)
 	link := address.Link{MTU: verbs.MTU1024, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}
-	dev, err := f.AddDevice(nic.Config{Name: "rxe0", Model: nic.FullModel(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}})
+	dev, err := f.AddDevice(nic.Config{Name: "rxe0", Model: model.Full(verbs.RoCE), Ports: []nic.PortConfig{{Link: link}}})
 	if err != nil {
 		t.Fatal(err)
 	}

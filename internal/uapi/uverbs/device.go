@@ -9,6 +9,7 @@ import (
 
 	"gsiw/internal/infiniband"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/uapi/ibdev"
 	"gsiw/verbs"
@@ -27,7 +28,7 @@ const (
 // bitIf returns bit if set, and otherwise 0.
 func bitIf[T uint32 | uint64](set bool, bit T) T { return T(flag(set)) * bit }
 
-func (f *File) quirks() *nic.Quirks { return &f.dev.Model().Quirks }
+func (f *File) quirks() *model.Quirks { return &f.dev.Model().Quirks }
 
 func (f *File) iWARP() bool { return f.dev.Model().Transport == verbs.IWARP }
 
@@ -46,7 +47,7 @@ func (c *call) deviceAttr() queryDeviceResp {
 		MaxQP: l.MaxQP, MaxQPWR: l.MaxQPWR, MaxSGE: l.MaxSGE, MaxSGERd: l.MaxSGERd,
 		MaxQPRdAtom: l.MaxQPRdAtom, MaxQPInitRdAtom: l.MaxQPInitRdAtom,
 		MaxResRdAtom: min(l.MaxQP*l.MaxQPRdAtom, c.card.MaxResRdAtom),
-		AtomicCap:    bitIf[uint32](m.Has(nic.FeatureAtomics), atomicHCA),
+		AtomicCap:    bitIf[uint32](m.Has(model.FeatureAtomics), atomicHCA),
 		MaxSRQ:       l.MaxSRQ, MaxSRQWR: l.MaxSRQWR, MaxSRQSGE: l.MaxSRQSGE,
 		MaxMcastGrp: l.MaxMcastGrp, MaxMcastQPAttach: l.MaxMcastQPAttach, MaxTotalMcastQPAttach: l.MaxTotalMcastQPAttach,
 	}
@@ -73,17 +74,17 @@ func (c *call) exQueryDevice(req *exQueryDeviceReq) (exQueryDeviceResp, error) {
 
 // pagingCaps offers on-demand paging for every operation that the model has,
 // since no region is ever pinned.
-func pagingCaps(m *nic.Model) odpCaps {
-	if !m.Has(nic.FeatureODP) {
+func pagingCaps(m *model.Model) odpCaps {
+	if !m.Has(model.FeatureODP) {
 		return odpCaps{}
 	}
-	messages := odpSend | odpRecv | bitIf[uint32](m.Has(nic.FeatureSRQ), odpSRQRecv)
+	messages := odpSend | odpRecv | bitIf[uint32](m.Has(model.FeatureSRQ), odpSRQRecv)
 	return odpCaps{
 		General: odpSupport | odpImplicit,
-		RC: messages | odpWrite | odpRead | bitIf[uint32](m.Has(nic.FeatureAtomics), odpAtomic) |
+		RC: messages | odpWrite | odpRead | bitIf[uint32](m.Has(model.FeatureAtomics), odpAtomic) |
 			bitIf[uint32](m.Opcodes.Has(verbs.AtomicWrite), odpAtomicWrite),
-		UC: bitIf(m.Has(nic.FeatureUC), messages|odpWrite),
-		UD: bitIf(m.Has(nic.FeatureUD), messages),
+		UC: bitIf(m.Has(model.FeatureUC), messages|odpWrite),
+		UD: bitIf(m.Has(model.FeatureUD), messages),
 	}
 }
 

@@ -6,9 +6,10 @@
 package uverbs
 
 import (
-	"golang.org/x/sys/unix"
 	"maps"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"gsiw/internal/check"
 	"gsiw/internal/nic"

@@ -9,6 +9,7 @@ import (
 
 	"gsiw/internal/check"
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/internal/uapi"
 	"gsiw/mr"
@@ -93,7 +94,7 @@ func (c *call) checkAccess(a verbs.Access) (verbs.Access, error) {
 		return 0, err
 	case a&^(engineAccess|accessOptional) != 0:
 		return 0, verbs.Errorf(unix.EINVAL, "access flags %#x include unknown ones", a)
-	case a&verbs.OnDemand != 0 && !m.Has(nic.FeatureODP):
+	case a&verbs.OnDemand != 0 && !m.Has(model.FeatureODP):
 		return 0, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support on-demand paging", c.dev.Name())
 	case a&refused != 0:
 		return 0, verbs.Errorf(unix.EOPNOTSUPP, "%s does not support access flags %#x", c.dev.Name(), a&refused)
@@ -243,7 +244,7 @@ func (c *call) adviseMR(args attrs) error {
 		return err
 	case flags&^adviseFlush != 0 || len(list)%size != 0:
 		return verbs.Errorf(unix.EINVAL, "the advice has unknown flags, or a part of an SGE")
-	case advice > advisePrefetchNoFault || !c.dev.Model().Has(nic.FeatureODP):
+	case advice > advisePrefetchNoFault || !c.dev.Model().Has(model.FeatureODP):
 		return verbs.Errorf(unix.EOPNOTSUPP, "%s does not support advice %d", c.dev.Name(), advice)
 	}
 	write := advice == advisePrefetchWrite

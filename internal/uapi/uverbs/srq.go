@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gsiw/internal/nic"
+	"gsiw/internal/nic/model"
 	"gsiw/internal/profile"
 	"gsiw/verbs"
 )
@@ -62,7 +63,7 @@ func (c *call) createXSRQ(req *createXSRQReq) (createSRQResp, error) {
 	switch {
 	case req.Type == srqBasic:
 		return c.createSRQ(basic)
-	case req.Type != srqXRC || !c.dev.Model().Has(nic.FeatureXRC):
+	case req.Type != srqXRC || !c.dev.Model().Has(model.FeatureXRC):
 		return createSRQResp{}, verbs.Errorf(unix.EOPNOTSUPP, "%s has no SRQs of type %d", c.dev.Name(), req.Type)
 	}
 	xrcd, xrcdErr := lookup[*xrcDomain](c, req.XRCD)

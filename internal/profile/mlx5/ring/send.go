@@ -148,14 +148,14 @@ func (q *SQ) Unfetched() (n int) {
 // Retire implements qp.SendQueue. The program frees blocks by the CQEs alone.
 func (q *SQ) Retire() bool {
 	if q.remaps.Len() > 0 && q.remaps.Front().request == q.retired {
-		q.settle(q.core.State() == verbs.StateRTS)
+		q.endRemap(q.core.State() == verbs.StateRTS)
 	}
 	q.retired++
 	return false
 }
 
-// settle ends the oldest remap, which has either run or never will.
-func (q *SQ) settle(ran bool) {
+// endRemap ends the oldest remap, which has either run or never will.
+func (q *SQ) endRemap(ran bool) {
 	if r := q.remaps.Pop(); ran {
 		r.key.current = r.to
 	} else {
@@ -168,7 +168,7 @@ func (q *SQ) settle(ran bool) {
 func (q *SQ) Reset() {
 	q.rung, q.head, q.fetched, q.retired = 0, 0, 0, q.taken
 	for q.remaps.Len() > 0 {
-		q.settle(false)
+		q.endRemap(false)
 	}
 	if q.blocks.Forget(); q.watch != nil {
 		_ = q.record.store(0) // if this fails, so does every read of it

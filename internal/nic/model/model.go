@@ -1,4 +1,6 @@
-package nic
+// Package model says what a kind of device can do: its limits, its features and
+// its quirks. A profile fills one in, and a device refuses what is beyond it.
+package model
 
 import (
 	"gsiw/qp"
@@ -62,8 +64,8 @@ const (
 
 // Model is what a kind of device can do.
 //
-// Objects are numbered from FirstNumber to below FirstNumber plus their limit,
-// and a key's index is below FirstNumber plus MaxMR and MaxMW.
+// Objects are numbered from numbers.First to below numbers.First plus their limit,
+// and a key's index is below numbers.First plus MaxMR and MaxMW.
 type Model struct {
 	Transport verbs.Transport
 	// Unspecified is efa's kind of port. Its packets are RoCE's, but to Linux it has no
@@ -117,8 +119,8 @@ func (m Model) Without(f Feature) Model {
 	return m
 }
 
-// FullModel returns a model that can do all that the engine can on a transport.
-func FullModel(t verbs.Transport) Model {
+// Full returns a model that can do all that the engine can on a transport.
+func Full(t verbs.Transport) Model {
 	m := Model{
 		Transport: t,
 		Features:  AllFeatures,
