@@ -58,7 +58,7 @@ test-full: deps
 		GSIW_TEST_RDMA_CORE=$$core $(GO) test -count=1 -timeout 20m -tags full -run 'Frameworks/./^ucx|Gloo' ./tests
 
 # The programs of docs/compatibility.md under --check, on every profile.
-CHECKED := ^Test(Full)?((Mlx5)?Frameworks|Provider(Efa)?Programs|ProviderMlx5(UCX|PerftestOnDC)|CMPrograms|CMMulticast|GlooAllreduce|MPICH|CephPutAndGet|QEMUMigration)$$
+CHECKED := ^Test(Full)?((Mlx5)?Frameworks|Provider(Efa)?Programs|ProviderMlx5(UCX|PerftestOnDC)|EfaOnNewLibfabric|EfaOnUCX|CMPrograms|CMMulticast|GlooAllreduce|MPICH|CephPutAndGet|QEMUMigration)$$
 test-checked: deps
 	GSIW_TEST_CHECK=1 $(GO) test -count=1 -timeout 45m -tags full -run '$(CHECKED)' ./tests
 	GSIW_TEST_CHECK=1 $(GO) test -count=1 -tags full -run '^TestFullPyverbs$$/^rxe$$' ./tests

@@ -3,6 +3,7 @@ package harness
 import (
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // A Warning is one that a program is known to get from --check.
@@ -25,7 +26,7 @@ func CheckAll(known []Warning) { checking.on, checking.known = true, known }
 
 // withChecks also lifts the limit on locked memory, as a cluster does, and as a test could not.
 func withChecks(flags string) string {
-	if !checking.on {
+	if !checking.on || strings.Contains(flags, "--check") {
 		return flags
 	}
 	return "--check " + deviceFlag.ReplaceAllString(flags, "$0,memlock=unlimited")
