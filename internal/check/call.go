@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"gsiw/cq"
 	"gsiw/internal/fault"
 	"gsiw/internal/nic"
 	"gsiw/internal/profile"
 	"gsiw/internal/stack"
+	"gsiw/internal/transport/peers"
 	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
@@ -233,7 +235,13 @@ func (c *Call) Before(object any) {
 			}
 		}
 	}
-	if c.hurry(uses) {
+	released := c.hurry(uses)
+	if o, ok := object.(*nic.QP); ok && o.Config().Type == verbs.SRD {
+		// SRD keeps each request a little longer, to shuffle them.
+		c.fabric.Yield(func() { time.Sleep(peers.MaxShuffle) })
+		released = true
+	}
+	if released {
 		c.fabric.Yield(func() {})
 	}
 	if o, ok := object.(*nic.CQ); ok && c.cqs[o] != nil && c.cqs[o].proc.withholds(c.cqs[o]) {

@@ -15,8 +15,8 @@ import (
 const (
 	// fetchBudget bounds the requests that one turn takes from the ring.
 	fetchBudget = 256
-	// maxShuffle is how long a shuffled request can be overtaken.
-	maxShuffle = 100 * time.Microsecond
+	// MaxShuffle is how long a shuffled request can be overtaken.
+	MaxShuffle = 100 * time.Microsecond
 )
 
 var (
@@ -134,7 +134,7 @@ func (q *QP) dispatch() {
 			r.verdict = q.cfg.Host.InspectSend(&r.SendWR)
 		}
 		if q.opts.Shuffle != nil {
-			r.due = q.now + 1 + time.Duration(q.opts.Shuffle.Int64N(int64(maxShuffle)))
+			r.due = q.now + 1 + time.Duration(q.opts.Shuffle.Int64N(int64(MaxShuffle)))
 			earlier := q.waiting[:len(q.waiting)-1]
 			i, _ := slices.BinarySearchFunc(earlier, r.due, func(e *request, due time.Duration) int { return cmp.Compare(e.due, due) })
 			q.waiting = slices.Insert(earlier, i, r)
