@@ -3,6 +3,7 @@ package nic_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -57,7 +58,7 @@ func TestOverlappingOutagesAreOne(t *testing.T) {
 	first, second := port.ForceDown(), port.ForceDown()
 	first(0)
 	second(0)
-	if r.Advance(0); fmt.Sprint(p.events) != "[PORT_ERR PORT_ACTIVE]" {
+	if r.Advance(0); !slices.Equal(p.events, []verbs.Event{verbs.EventPortErr, verbs.EventPortActive}) {
 		t.Errorf("the events are %v", p.events)
 	}
 }
@@ -67,7 +68,7 @@ func TestOldContextStaysDeadAfterAReset(t *testing.T) {
 	p := start(r, 0)
 	p.Device().Reset(reset.Request{})
 	r.Advance(time.Second)
-	if _, err := p.AllocPD(); !p.Device().Up() || !errors.Is(err, syscall.EIO) || p.Device().QP(p.qp.Num()) != nil || fmt.Sprint(p.events) != "[DEVICE_FATAL]" {
+	if _, err := p.AllocPD(); !p.Device().Up() || !errors.Is(err, syscall.EIO) || p.Device().QP(p.qp.Num()) != nil || p.events[0] != verbs.EventDeviceFatal {
 		t.Errorf("it gives %v, after the events %v", err, p.events)
 	}
 }

@@ -51,9 +51,9 @@ func TestClaimsAreThoseOfTheLinuxDriver(t *testing.T) {
 		region          uint64
 	}
 	for name, want := range map[string]claims{
-		"rxe roce":    {0x10001223c06, 1 << 31, 128, 64, 1<<64 - 1},
+		"rxe roce":    {0x1c001223c06, 1 << 31, 128, 64, 1<<64 - 1},
 		"siw iwarp":   {0x200000, 1 << 31, 128, 0, 1<<64 - 1},
-		"hns roce":    {0x201400, 1 << 31, 128, 1, 1<<64 - 1},
+		"hns roce":    {0x301400, 1 << 31, 128, 1, 1<<64 - 1},
 		"qedr roce":   {0x201080, 1 << 31, 32, 1, 1 << 40},
 		"qedr iwarp":  {0x200080, 1 << 31, 32, 0, 1 << 40},
 		"irdma roce":  {0x221000, 1<<31 - 1, 127, 1, 1 << 45},

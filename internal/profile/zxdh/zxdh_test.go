@@ -153,6 +153,11 @@ func TestEachErrorHasItsCode(t *testing.T) {
 			r.ring()
 		}
 	}
+	// The responder sees a read first, so only its own buffer may be wrong.
+	readBeforeRegion := func(r rig) {
+		r.Store(r.qp.Addr, valid|read|r.Key, r.Data, r.Key<<32|8<<1, r.Data-1)
+		r.ring()
+	}
 	receiving := func(key, length uint64) func(rig) {
 		return func(r rig) {
 			r.receive(0, r.Key+key, length)
@@ -170,7 +175,7 @@ func TestEachErrorHasItsCode(t *testing.T) {
 		"a write's key":       {nil, request(write, 1, 8), []uint64{0x90094}},
 		"a write's bounds":    {nil, request(write, 0, tooLong), []uint64{0x90096}},
 		"a read's key":        {nil, request(read, 1, 8), []uint64{0x50094}},
-		"a read's bounds":     {nil, request(read, 0, tooLong), []uint64{0x50096}},
+		"a read's bounds":     {nil, readBeforeRegion, []uint64{0x50096}},
 		"an unknown opcode":   {nil, request(0x3f<<57, 0, 8), []uint64{0x20021}},
 		"a receive too short": {nil, receiving(0, 7), []uint64{0x55, 0x10001}},
 		"a receive's key":     {nil, receiving(1, 8), []uint64{0x94, 0x10001}},
