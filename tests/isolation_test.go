@@ -43,11 +43,11 @@ func TestUnreadEventsDelayNobodyAndAreKept(t *testing.T) {
 
 func TestTrafficOutlastsAFullDisk(t *testing.T) {
 	t.Parallel()
-	for flag, status := range map[string]int{"--pcap": 125, "--trace": 0} {
+	for _, flag := range []string{"--pcap", "--trace"} {
 		t.Run(flag, func(t *testing.T) {
 			s, load := harness.New(t), softwareProviders[0].load(t, "rounds", 10)
 			s.Run(flag+" "+s.SmallDisk()+"/file", append([]string{"sh", "-c", `"$@" && echo finished`, "sh"}, load...)...).
-				Exits(status).Contains("finished", "no space left")
+				Exits(125).Contains("finished", "no space left")
 		})
 	}
 }

@@ -68,7 +68,8 @@ CASE(max_cq, "") { fill(make_small_cq, device.max_cq, 1); }
 CASE(max_qp, "") { fill(make_small_qp, device.max_qp, 1); }
 CASE(max_srq, "srq") { fill(make_small_srq, device.max_srq, 0); }
 CASE(max_mw, "window_1") { fill(make_mw, device.max_mw, 0); }
-CASE(max_ah, "ud") { fill(make_ah, device.max_ah, 0); }
+/* On InfiniBand the provider makes a handle without telling the device. */
+CASE(max_ah, "ud ethernet") { fill(make_ah, device.max_ah, 0); }
 
 CASE(max_cqe, "")
 {

@@ -155,7 +155,7 @@ func TestEachErrorHasItsCode(t *testing.T) {
 	}
 	// The responder sees a read first, so only its own buffer may be wrong.
 	readBeforeRegion := func(r rig) {
-		r.Store(r.qp.Addr, valid|read|r.Key, r.Data, r.Key<<32|8<<1, r.Data-1)
+		r.Store(r.qp.Addr, valid|read|r.Key, r.Data-1, r.Key<<32|8<<1, r.Data)
 		r.ring()
 	}
 	receiving := func(key, length uint64) func(rig) {
