@@ -86,11 +86,11 @@ interop:
 	@scripts/install-packages demo test interop
 	$(GO) test -count=1 -timeout 90m -tags interop -v ./tests/interop ./tests/differential/...
 
-# Each case beside its peer: see docs/performance.md. CASES is a regular expression.
+# Each case beside its peer: see docs/performance.md. CASES is a regular expression, and CHART an SVG file to write.
 ROUNDS ?= 5
 bench:
 	@scripts/install-packages demo test interop bench
-	$(GO) test -C tests/bench -timeout 30m -tags bench -cases '$(CASES)' -rounds $(ROUNDS)
+	$(GO) test -C tests/bench -timeout 60m -tags bench -cases '$(CASES)' -rounds $(ROUNDS) -chart '$(abspath $(CHART))'
 
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }

@@ -8,6 +8,7 @@ package bench
 import (
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"regexp"
 	"slices"
@@ -22,7 +23,15 @@ var (
 	rounds = flag.Int("rounds", 5, "how many times to measure each case")
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+func TestMain(m *testing.M) {
+	status := harness.Main(m)
+	if *chartFile != "" {
+		if err := drawChart(); err != nil {
+			log.Fatal(err)
+		}
+	}
+	os.Exit(status)
+}
 
 // A trial measures something once. What it starts ends with t.
 type trial func(t *testing.T) figures
@@ -119,6 +128,9 @@ func (r row) report(ours, theirs samples) {
 		peerValues, _ := theirs.sorted()
 		judged /= median(peerValues)
 		comparison = fmt.Sprintf("%5.2fx %s (%s)", judged, r.peer.name, short(median(peerValues)))
+		if r.target != (target{}) {
+			points = append(points, point{r.name, r.target.score(judged)})
+		}
 	}
 	printLine(r.name, values, r.unit, comparison, r.target.judge(judged))
 	if tail := median(tails); tail > 0 {

@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -41,4 +42,25 @@ func TestCluster(t *testing.T) {
 		}},
 		{name: "cluster/ring_128_per_node", unit: "ms", trial: perNode(128, ring), peer: &peer{"ring of 16", perNode(16, ring)}, target: atMost(1.25)},
 	})
+}
+
+// allreduce has eight nodes share the machine's cores, so a rank that waits must yield.
+func allreduce(transport string, bytes, count int) trial {
+	const mpirun = "mpirun -H node0,node1,node2,node3,node4,node5,node6,node7 --bind-to none --mca mpi_yield_when_idle 1 "
+	return func(t *testing.T) figures {
+		s := harness.New(t)
+		s.NeedNamespace()
+		job := strings.Fields(fmt.Sprint(mpirun+transport, " ", harness.Compile(t, "mpicc", "allreduce.c"), " ", bytes, " ", count))
+		return figures{value: numbers(t, s.Run("--nodes 8 --device mlx5", job...).OK().Stdout, "took "+decimal)[0]}
+	}
+}
+
+func TestAllreduce(t *testing.T) {
+	compare := func(name string, bytes, count int) row {
+		return row{
+			name: name, unit: "µs", trial: allreduce("--mca pml ucx", bytes, count), target: atMost(1),
+			peer: &peer{"over TCP", allreduce("--mca pml ob1 --mca btl tcp,self", bytes, count)},
+		}
+	}
+	measure(t, *rounds, []row{compare("allreduce_8B", 8, 500), compare("allreduce_1MiB", 1<<20, 20)})
 }

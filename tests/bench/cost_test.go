@@ -19,6 +19,7 @@ func elapsed(underRun bool, repeats int, script string) trial {
 	return func(t *testing.T) figures {
 		s := harness.New(t)
 		s.WriteFile("unit.c", "#include <infiniband/verbs.h>\n#include <stdio.h>\nvoid f(void) { puts(ibv_wc_status_str(0)); }\n")
+		s.WriteFile("Makefile", "all: $(shell seq -f %g.o 20)\n%.o:\n\tcc -O2 -c unit.c -o /dev/null\n")
 		argv := []string{"sh", "-c", fmt.Sprintf("set -e; for i in $(seq %d); do %s; done", repeats, script)}
 		start := time.Now()
 		if underRun {
@@ -34,10 +35,12 @@ func TestOverhead(t *testing.T) {
 	overhead := func(name string, repeats int, script string) row {
 		return row{name: name, unit: "ms", trial: elapsed(true, repeats, script), peer: &peer{"native", elapsed(false, repeats, script)}}
 	}
+	build := overhead("make_j2", 1, "make -s -j2")
+	build.target = atMost(1.25)
 	measure(t, *rounds, []row{
 		{name: "start", unit: "ms", trial: elapsed(false, 20, "gsiwd run -- true"), target: atMost(30)},
 		overhead("find", 5, "find /usr/share /usr/include -size +1M >/dev/null 2>&1 || true"),
-		overhead("compile", 20, "cc -O2 -c unit.c"),
+		build,
 	})
 }
 
