@@ -70,6 +70,8 @@ func Open(cfg Config) (*Device, error) {
 func (d *Device) start(cfg Config) (err error) {
 	if d.mtu > verbs.MTU4096 {
 		return errors.New("device: the MTU must be one of verbs.MTU256 to verbs.MTU4096")
+	} else if cfg.Transport != verbs.RoCE && cfg.Transport != verbs.IWARP {
+		return errors.New("device: the transport must be verbs.RoCE or verbs.IWARP")
 	}
 	if cfg.Transport > verbs.IWARP {
 		return errors.New("device: the transport must be verbs.RoCE or verbs.IWARP")

@@ -24,6 +24,9 @@ func TestDevicesOnASwitchReachEachOther(t *testing.T) {
 		if _, err := open("192.0.2.2"); !errors.Is(err, syscall.EADDRINUSE) {
 			t.Errorf("a second device at one address: %v", err)
 		}
+		if _, err := sw.Open(device.Config{Transport: verbs.InfiniBand}); err == nil {
+			t.Error("a device is on InfiniBand, and has no way to address a LID")
+		}
 		check(a.Inject("drop,op=send"))
 
 		client, server, l, got := newConnectEnd(a), newConnectEnd(b), must(b.Listen(0)), make([]byte, 5)
