@@ -19,7 +19,7 @@ import (
 //
 // Episodes are paid for out of a process's patience, which bounds the slowdown.
 const (
-	maxPatience = 150 * time.Millisecond
+	maxPatience = 100 * time.Millisecond
 	minPatience = 20 * time.Millisecond // that an episode starts with
 	// One part in patienceShare of the time is earned back, and less among many processes.
 	patienceShare = 5
@@ -31,6 +31,8 @@ const (
 	maxKinds      = 64
 	// The very first may take longer than it has patience for, as they do on a busy machine.
 	unhurriedEpisodes = 3
+	// A program that never stops posting would use up all of that. It has shown what it does by this many steps.
+	maxSteps = 16
 	// Its first read lasts this long, in case it computes instead of waiting.
 	firstRead = 70 * time.Millisecond
 
@@ -57,6 +59,7 @@ type schedule struct {
 
 	inEpisode      bool
 	began, allowed time.Duration
+	steps          int
 	notBefore      time.Duration
 	awaited        *process // it has been sent something, and is to look at that first
 
@@ -91,7 +94,7 @@ func (p *process) startSchedule() {
 	p.timer, p.patience, p.earnedAt, p.kinds = p.fabric.NewTimer(p.sample), maxPatience, p.now(), map[kind]bool{}
 }
 
-func (p *process) overdrawn() bool { return p.now()-p.began > p.allowed }
+func (p *process) overdrawn() bool { return p.now()-p.began > p.allowed || p.steps > maxSteps }
 
 // wants decides whether to keep back one more thing.
 func (p *process) wants(k kind) bool {
@@ -112,6 +115,7 @@ func (p *process) wants(k kind) bool {
 func (p *process) keepBack() {
 	if !p.inEpisode {
 		p.inEpisode, p.began, p.allowed = true, p.now(), max(p.patience, minPatience)
+		p.steps = 0
 		if p.episodes++; p.episodes <= unhurriedEpisodes {
 			p.allowed = maxEpisode
 		}
@@ -271,6 +275,7 @@ func (p *process) releaseAll() {
 // takeStep lets go of what a program would most likely take for a sign of the rest:
 // messages before the completions of requests, and those before more requests.
 func (p *process) takeStep() {
+	p.steps++
 	p.awaited = nil
 	switch {
 	case p.overdrawn():

@@ -19,7 +19,7 @@ func elapsed(underRun bool, repeats int, script string) trial {
 	return func(t *testing.T) figures {
 		s := harness.New(t)
 		s.WriteFile("unit.c", "#include <infiniband/verbs.h>\n#include <stdio.h>\nvoid f(void) { puts(ibv_wc_status_str(0)); }\n")
-		s.WriteFile("Makefile", "all: $(shell seq -f %g.o 20)\n%.o:\n\tcc -O2 -c unit.c -o /dev/null\n")
+		s.WriteFile("Makefile", ".PHONY: all\nall: $(shell seq -f %g.o 20)\n%.o:\n\tcc -O2 -c unit.c -o /dev/null\n")
 		argv := []string{"sh", "-c", fmt.Sprintf("set -e; for i in $(seq %d); do %s; done", repeats, script)}
 		start := time.Now()
 		if underRun {
