@@ -17,14 +17,18 @@ const ruleHelp = `A RULE is ACTION[,key=value]...
 
 Actions
   device    reset[,silent]  remove  port-down[,settle=T]  gid-move  qp-fatal
-            doorbell-overflow[,recover=false]  event,type=NAME
+            doorbell-overflow[,recover=false]  event,type=NAME  throttle,to=RATE
+  node      partition,nodes=A+B  kill,node=A  freeze,node=A
   verb      verb-error,verb=NAME[,errno=NAME]
   request   wc-error[,status=NAME][,vendor=CODE]  stall  rnr  cq-overrun
   packet    drop  delay,by=T  duplicate  reorder  corrupt  disconnect
 
 Keys
-  dev, port, pid, peer   which device, port, process or remote address
-  qp, qpn, op            which QP, by order of creation or number; which operation
+  node, dev, port        which node, device or port; join several names with +
+  pid, comm, peer        which process, program, or remote address or prefix
+  qp, qpn                which QP, by order of creation or number
+  op, len=4K..1M         which operation; which sizes of message
+  on=VERB                the command that sets off a device action
   psn, try               which packet, from the QP's first; which transmission of it
   after=N                let N matching events pass first
   at=T, for=T            when, and for how long
