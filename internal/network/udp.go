@@ -38,10 +38,19 @@ func openUDP(p *Port) (u *udpPort, err error) {
 	return u, err
 }
 
+// close first sends what waits, as far as there is room: it may be a last ACK.
 func (u *udpPort) close() {
+	left := u.backlog
 	u.closed, u.backlog = true, fifo.Queue[*Burst]{}
 	u.retry.Stop()
-	u.port.sw.engine.Outside(func() { _ = u.socket.Close() }, nil)
+	u.port.sw.engine.Outside(func() {
+		for left.Len() > 0 {
+			if b := left.Pop(); !b.Corrupt {
+				u.socket.Send(b.Packets)
+			}
+		}
+		_ = u.socket.Close()
+	}, nil)
 }
 
 // Congested reports whether the port's socket is behind. If so, it wakes sender

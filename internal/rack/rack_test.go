@@ -156,6 +156,28 @@ func TestRequesterGivesTheRespondersReason(t *testing.T) {
 	})
 }
 
+// The engine lets others in while it writes to a socket, so a program can act between a message and its ACK.
+func TestMessageIsAcknowledgedByAQPThatEndsAtOnce(t *testing.T) {
+	for name, stop := range map[string]func(*end) error{
+		"destroyed": func(e *end) error { return e.Destroy() },
+		"closed":    func(e *end) error { e.Context().Close(); return nil },
+		"in ERR":    func(e *end) error { return e.Modify(&verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState) },
+		"in RESET":  func(e *end) error { return e.Modify(&verbs.QPAttr{State: verbs.StateReset}, verbs.AttrState) },
+	} {
+		var r *rack.Rack
+		var a, b *end
+		r = rack.NewVirtual(0, tap(func(sent *network.Burst) {
+			if sent.Port == a.Port().Net() && !b.Destroyed() {
+				r.Outside(nil, func() { check(stop(b)) })
+			}
+		}))
+		a, b = connect(r, verbs.RoCE)
+		if a.post(verbs.Write, b.key, 1); a.wait(r).Status != verbs.Success {
+			t.Errorf("a write to a QP that was then %s has failed", name)
+		}
+	}
+}
+
 type observerFunc func(nic.Event)
 
 func (f observerFunc) Observe(e nic.Event) { f(e) }

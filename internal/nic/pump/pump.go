@@ -61,6 +61,7 @@ func (q *Pump) Start(e *engine.Engine, batch *qp.Batch, port *network.Port, core
 
 // Close ends the QP's traffic, and closes its protocol.
 func (q *Pump) Close() {
+	q.payAnswers()
 	q.closed = true
 	q.closeStream()
 	q.core.Close()
@@ -71,6 +72,9 @@ func (q *Pump) Close() {
 // Modify is that of the protocol, on the port that the change leaves the QP on.
 // A new path is paced if it is acknowledged and leads to another machine.
 func (q *Pump) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask, port *network.Port, path *qp.Path, acknowledged bool) {
+	if mask&verbs.AttrState != 0 && (a.State == verbs.StateErr || a.State == verbs.StateReset) {
+		q.payAnswers()
+	}
 	q.moveTo(port)
 	if path != nil {
 		q.Peer = port.PeerAddr(a.Addr.DGID, a.Addr.DLID)
@@ -81,6 +85,15 @@ func (q *Pump) Modify(a *verbs.QPAttr, mask verbs.QPAttrMask, port *network.Port
 	q.core.Modify(a, mask, path)
 	q.Flow.FirstPSN, q.Flow.PeerFirstPSN = q.core.FirstPSNs()
 	q.schedule()
+}
+
+// payAnswers comes before the QP stops. Its program may have polled a receive whose
+// ACK is still waiting for a turn, and without that the peer's send would fail.
+func (q *Pump) payAnswers() {
+	if q.port.Transport != verbs.IWARP && q.core.Answering() {
+		q.core.Answer()
+		q.send()
+	}
 }
 
 func (q *Pump) moveTo(port *network.Port) {

@@ -24,6 +24,7 @@ func (p *protocol) Watching() bool                   { return p.watching }
 func (p *protocol) Hold(on bool)                     { p.held = on }
 func (*protocol) InFlight() int                      { return 0 }
 func (*protocol) Starved() bool                      { return false }
+func (*protocol) Answering() bool                    { return false }
 func (*protocol) Close()                             {}
 
 func start(t *testing.T, p *protocol) (*Pump, *engine.Engine) {
