@@ -211,5 +211,12 @@ func TestSoakSignals(t *testing.T) {
 }
 
 func TestSoakLimits(t *testing.T) {
-	soak(t, func(t *testing.T, p provider, pair *harness.Pair) { checkLimits(t, p, pair.Server.Host) })
+	soak(t, func(t *testing.T, p provider, pair *harness.Pair) {
+		h := pair.Server.Host
+		if p.library == "libmlx5" { // the card's max_qp_wr counts blocks, of which an RC request takes four
+			h = pair.Host("--device " + p.spec + ",max_qp_wr=8192")
+			returnsToRest(t, h)
+		}
+		checkLimits(t, p, h)
+	})
 }
