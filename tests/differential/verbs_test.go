@@ -40,6 +40,7 @@ func init() {
 		{name: "CQ overrun", driver: "rxe", linux: `event CQ_ERR`, ours: `event CQ_ERR(?s:.*)event QP_FATAL`, parts: true},
 		{name: "own Q_Key", driver: "rxe", linux: `\[own Q_Key\] SUCCESS`, ours: `UD recv`, parts: true},
 
+		{name: "vendor_part_id", driver: "siw", linux: ` part \d+ ports`, ours: " part 1 ports"},
 		{name: "sq_sig_all", driver: "siw", linux: `sig_all changed`, ours: "sig_all as created"},
 		{name: "solicited errors", driver: "siw", linux: `has 0 events, for an error`, ours: "has 1 events, for an error"},
 		{name: "last WQE", driver: "siw", linux: `is in ERR`, adds: `event QP_LAST_WQE_REACHED qp\d`},

@@ -49,7 +49,7 @@ func newCard(t verbs.Transport, _ map[string]string) *profile.Card {
 		},
 		Description: "Software iWARP stack",
 		VendorID:    0x626d74,
-		PartID:      2,
+		PartID:      1,
 		Width:       1, // 1X
 		Speed:       1, // SDR
 		Open:        open,
