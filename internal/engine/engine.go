@@ -27,7 +27,7 @@ type Engine struct {
 	inbox    inbox
 	ready    [numPriorities]fifo.Queue[*Task]
 	deferred fifo.Queue[func()]
-	pollers  map[Poller]struct{}
+	pollers  []Poller
 
 	outside sync.Mutex // held while errands are run, and taken before mu
 	errands fifo.Queue[errand]
@@ -45,7 +45,7 @@ func New() (e *Engine, err error) {
 
 // NewVirtual returns an engine whose clock only Advance moves. It is for one
 // goroutine, which may call any method without Do.
-func NewVirtual() *Engine { return &Engine{epoch: time.Now(), pollers: map[Poller]struct{}{}} }
+func NewVirtual() *Engine { return &Engine{epoch: time.Now()} }
 
 // Close stops the engine's goroutine. Call it from outside.
 func (e *Engine) Close() {

@@ -130,7 +130,7 @@ func TestEngineGoesOnByItself(t *testing.T) {
 
 func TestLoopIsWokenOnlyForAnEarlierDeadline(t *testing.T) {
 	e := NewVirtual()
-	l := &loop{e: e, wakeFD: -1, sleepEnd: never}
+	l := &loop{e: e, alarm: alarm{eventFD: -1}, sleepEnd: never}
 	if l.review(); l.sleepEnd != never {
 		t.Error("the loop was woken with nothing to do")
 	}

@@ -21,7 +21,7 @@ func (e *Engine) Post(fn func()) {
 		return
 	}
 	if in.calls = append(in.calls, fn); len(in.calls) == 1 {
-		e.loop.signal()
+		e.loop.alarm.ring()
 	}
 }
 

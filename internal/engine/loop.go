@@ -1,13 +1,9 @@
 package engine
 
 import (
-	"encoding/binary"
-	"fmt"
 	"math"
 	"runtime"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // With pollers the loop naps for a share of the time that it has been idle.
@@ -17,16 +13,18 @@ const (
 	napShare = 32
 	// While a core is free, the loop takes no nap for this long after any work.
 	spinTime = 500 * time.Microsecond
+	// Go preempts a goroutine that has not yielded for 10 ms. Its monitor thread then
+	// wakes every 20 µs for a while, and takes a core from the programs.
+	yieldTime = 5 * time.Millisecond
 
 	never = time.Duration(math.MaxInt64)
 )
 
 // loop is the goroutine that runs timers and pollers, and the work that the
-// other holders of the lock leave over. It sleeps in the kernel, as Go's own
-// timers are too coarse for naps. Its fields are under the engine's lock.
+// other holders of the lock leave over. Its fields are under the engine's lock.
 type loop struct {
 	e        *Engine
-	wakeFD   int
+	alarm    alarm
 	sleepEnd time.Duration // 0 while it is awake, or has been woken
 	active   time.Duration // when there was last any work
 	stopped  bool
@@ -35,21 +33,19 @@ type loop struct {
 }
 
 func newLoop(e *Engine) (*loop, error) {
-	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	a, err := newAlarm()
 	if err != nil {
-		return nil, fmt.Errorf("make the engine's eventfd: %w", err)
+		return nil, err
 	}
-	return &loop{e: e, wakeFD: fd, done: make(chan struct{})}, nil
+	return &loop{e: e, alarm: a, done: make(chan struct{})}, nil
 }
 
 func (l *loop) run() {
 	defer close(l.done)
 	l.cores.open()
 	defer l.cores.close()
-	runtime.LockOSThread() // for the timer slack, which ends with the thread
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
 	e := l.e
-	for {
+	for yielded := time.Duration(0); ; {
 		e.enter()
 		if l.stopped {
 			e.mu.Unlock()
@@ -76,11 +72,15 @@ func (l *loop) run() {
 			l.sleepEnd = 0
 		}
 		e.mu.Unlock()
+		if now-yielded > yieldTime {
+			yielded = now
+			runtime.Gosched()
+		}
 		if eager && !found {
 			l.cores.look(now)
 		}
 		if end > now {
-			l.sleep(end - now)
+			l.alarm.sleep(end - now)
 		}
 	}
 }
@@ -109,23 +109,7 @@ func (l *loop) review() {
 
 func (l *loop) wake() {
 	l.sleepEnd = 0
-	l.signal()
-}
-
-// signal ends the loop's present or next sleep. It needs no lock.
-func (l *loop) signal() {
-	var one [8]byte
-	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(l.wakeFD, one[:]) // fails only if a wake-up is pending
-}
-
-func (l *loop) sleep(d time.Duration) {
-	timeout := unix.NsecToTimespec(int64(d))
-	fds := [1]unix.PollFd{{Fd: int32(l.wakeFD), Events: unix.POLLIN}}
-	if n, _ := unix.Ppoll(fds[:], &timeout, nil); n > 0 {
-		var count [8]byte
-		_, _ = unix.Read(l.wakeFD, count[:])
-	}
+	l.alarm.ring()
 }
 
 func (l *loop) stop() {
@@ -137,6 +121,6 @@ func (l *loop) stop() {
 	l.e.mu.Unlock()
 	<-l.done
 	if first {
-		_ = unix.Close(l.wakeFD)
+		l.alarm.close()
 	}
 }

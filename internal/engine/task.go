@@ -1,5 +1,7 @@
 package engine
 
+import "slices"
+
 // One Do gives at most maxTurns turns, and each bytesPerTurn that one of them
 // moves counts as another. A message is copied twice, so that is about a megabyte.
 const (
@@ -91,17 +93,19 @@ type Poller interface {
 
 // AddPoller has the engine call p until RemovePoller.
 func (e *Engine) AddPoller(p Poller) {
-	e.pollers[p] = struct{}{}
+	e.pollers = append(e.pollers, p)
 	e.MarkActive()
 }
 
 // RemovePoller undoes AddPoller.
-func (e *Engine) RemovePoller(p Poller) { delete(e.pollers, p) }
+func (e *Engine) RemovePoller(p Poller) {
+	e.pollers = slices.DeleteFunc(e.pollers, func(other Poller) bool { return other == p })
+}
 
 // Poll calls every poller now, and reports whether any found a doorbell.
 func (e *Engine) Poll() (found bool) {
-	for p := range e.pollers {
-		found = p.Poll() || found
+	for i := 0; i < len(e.pollers); i++ { // one may go meanwhile
+		found = e.pollers[i].Poll() || found
 	}
 	if found {
 		e.tick() // the doorbell may be newer than the clock, and its timers must not run short

@@ -1,0 +1,46 @@
+package engine
+
+import (
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// alarm is a sleep in the kernel that others can end. Go's own timers are too
+// coarse for naps, and so is the time-out of a poll, which has 50 µs of slack.
+type alarm struct{ timerFD, eventFD int }
+
+func newAlarm() (a alarm, err error) {
+	if a.timerFD, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC); err != nil {
+		return a, fmt.Errorf("make the engine's timerfd: %w", err)
+	}
+	if a.eventFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+		_ = unix.Close(a.timerFD)
+		return a, fmt.Errorf("make the engine's eventfd: %w", err)
+	}
+	return a, nil
+}
+
+// ring ends the present or next sleep. Any goroutine may call it.
+func (a alarm) ring() {
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(a.eventFD, one[:]) // fails only if a wake-up is pending
+}
+
+// sleep lasts at most d, which is above 0.
+func (a alarm) sleep(d time.Duration) {
+	_ = unix.TimerfdSettime(a.timerFD, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil) // which also clears it
+	fds := [...]unix.PollFd{{Fd: int32(a.eventFD), Events: unix.POLLIN}, {Fd: int32(a.timerFD), Events: unix.POLLIN}}
+	if _, _ = unix.Ppoll(fds[:], nil, nil); fds[0].Revents != 0 {
+		var count [8]byte
+		_, _ = unix.Read(a.eventFD, count[:])
+	}
+}
+
+func (a alarm) close() {
+	_ = unix.Close(a.timerFD)
+	_ = unix.Close(a.eventFD)
+}
