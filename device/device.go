@@ -11,12 +11,12 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
-	"syscall"
 
 	"gsiw/internal/cm"
 	"gsiw/internal/engine"
 	"gsiw/internal/host"
 	"gsiw/internal/local"
+	"gsiw/internal/network"
 	"gsiw/internal/nic"
 	"gsiw/internal/nic/address"
 	"gsiw/internal/nic/model"
@@ -42,6 +42,7 @@ type Config struct {
 type Device struct {
 	sw         *Switch
 	ownsSwitch bool
+	net        *network.Switch
 	rack       *rack.Rack
 	host       *host.Host
 	nic        *nic.Device
@@ -73,19 +74,11 @@ func (d *Device) start(cfg Config) (err error) {
 	} else if cfg.Transport != verbs.RoCE && cfg.Transport != verbs.IWARP {
 		return errors.New("device: the transport must be verbs.RoCE or verbs.IWARP")
 	}
-	if cfg.Transport > verbs.IWARP {
-		return errors.New("device: the transport must be verbs.RoCE or verbs.IWARP")
-	}
 	port := nic.PortConfig{Link: address.Link{MTU: d.mtu, Addrs: []netip.Addr{d.addr}}}
 	if cfg.Listen {
 		port.Listen = d.addr
 	}
-	if d.sw.closed {
-		return ErrClosed
-	} else if d.sw.net.Has(d.addr) {
-		return verbs.Errorf(syscall.EADDRINUSE, "device: the switch has a device at %v already", d.addr)
-	}
-	d.rack = rack.New(d.sw.net, cfg.Seed)
+	d.rack = rack.New(d.net, cfg.Seed)
 	d.host = host.New(d.rack.Fabric)
 	const name = "gsiw0"
 	addr := d.addr.As16()
@@ -99,7 +92,6 @@ func (d *Device) start(cfg Config) (err error) {
 		return err
 	}
 	d.cm = cm.New(d.host, rand.Uint64())
-	d.sw.devices[d] = struct{}{}
 	d.pd, err = d.ctx.AllocPD()
 	return err
 }
@@ -111,7 +103,7 @@ func guid(addr [16]byte) uint64 {
 
 // do calls fn inside the engine, unless the device or an object has been closed.
 func (d *Device) do(objectClosed *bool, fn func() error) error {
-	return engine.Get(d.sw.net.Engine(), func() error {
+	return engine.Get(d.net.Engine(), func() error {
 		select {
 		case <-d.closed:
 			return ErrClosed
@@ -147,21 +139,27 @@ func (d *Device) Inject(rule string) error {
 
 // Close ends the device and all its objects.
 func (d *Device) Close() error {
+	if d.ownsSwitch {
+		return d.sw.Close()
+	}
+	d.sw.mu.Lock()
+	defer d.sw.mu.Unlock()
+	return d.unplug()
+}
+
+// unplug is called with the switch's lock held.
+func (d *Device) unplug() error {
 	err := d.do(nil, func() error {
 		d.cm.Close()
 		d.ctx.Close()
 		close(d.closed)
-		delete(d.sw.devices, d)
 		return nil
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		d.rack.Do(d.host.Unplug) // after the connection manager's last messages have left
+		d.sw.release(d)
 	}
-	d.rack.Do(d.host.Unplug) // after the connection manager's last messages have left
-	if d.ownsSwitch {
-		return d.sw.Close()
-	}
-	return nil
+	return err
 }
 
 // Region is registered memory. In requests, local or remote, an address in it

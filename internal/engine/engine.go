@@ -31,6 +31,7 @@ type Engine struct {
 
 	outside sync.Mutex // held while errands are run, and taken before mu
 	errands fifo.Queue[errand]
+	visits  fifo.Queue[visit]
 }
 
 // New returns an engine on real time, with a goroutine that Close ends.

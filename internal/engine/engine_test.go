@@ -116,6 +116,43 @@ func TestOutsideCallsKeepTheirOrder(t *testing.T) {
 	}
 }
 
+func TestVisitorBringsTheAnswerHome(t *testing.T) {
+	var d diary
+	a, b := NewVirtual(), NewVirtual()
+	answer := b.NewTask(Answer, func() int {
+		b.Visit(a, d.task(a, Request, "next").Wake, d.note("answered"))
+		return 0
+	})
+	a.Do(func() { a.Visit(b, answer.Wake, d.note("asked")) })
+	d.expect(t, "answered asked next")
+}
+
+func TestVisitsKeepTheirOrderBothWays(t *testing.T) {
+	engines := [...]*Engine{realEngine(t), realEngine(t)}
+	var asked [len(engines)]int
+	var made [len(engines)][]int
+	var callers sync.WaitGroup
+	for i := range 8 {
+		side := i % 2
+		from, to := engines[side], engines[1-side]
+		callers.Go(func() {
+			for range 500 {
+				from.Do(func() {
+					asked[side]++
+					n := asked[side]
+					from.Visit(to, func() { made[side] = append(made[side], n) }, func() {})
+				})
+			}
+		})
+	}
+	callers.Wait()
+	for side := range engines {
+		if calls := Get(engines[1-side], func() []int { return made[side] }); len(calls) != 2000 || !slices.IsSorted(calls) {
+			t.Errorf("%d calls were made; in order: %v", len(calls), slices.IsSorted(calls))
+		}
+	}
+}
+
 func TestEngineGoesOnByItself(t *testing.T) {
 	e := realEngine(t)
 	fired := make(chan time.Duration)

@@ -25,6 +25,15 @@ func (e *Engine) Post(fn func()) {
 	}
 }
 
+// add is Post for one who is about to take the lock.
+func (in *inbox) add(fn func()) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if !in.closed {
+		in.calls = append(in.calls, fn)
+	}
+}
+
 func (in *inbox) run() {
 	in.mu.Lock()
 	calls := in.calls

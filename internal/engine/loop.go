@@ -47,11 +47,10 @@ func (l *loop) run() {
 	e := l.e
 	for yielded := time.Duration(0); ; {
 		e.enter()
-		if l.stopped {
+		if l.sleepEnd = 0; l.stopped {
 			e.mu.Unlock()
 			return
 		}
-		l.sleepEnd = 0
 		found := e.Poll()
 		e.run()
 		e.tick()

@@ -43,16 +43,21 @@ func (t *Task) Wake() {
 	}
 }
 
-// run does the work that is due. It may leave some, but no errand and no arrival.
-func (e *Engine) run() {
-	for turns := 0; ; turns++ {
+// run does the work that is due. It may leave some, but no errand, visit or arrival.
+func (e *Engine) run() { e.runAs(nil) }
+
+// runAs is run for a goroutine that may have come from the engine home, on a visit.
+func (e *Engine) runAs(home *Engine) (turns int) {
+	for ; ; turns++ {
 		switch {
 		case e.ready[Arrival].Len() > 0:
 			turns += e.runTask(Arrival)
 		case e.errands.Len() > 0:
 			e.runErrands()
+		case e.visits.Len() > 0:
+			turns += e.runVisit(home)
 		case turns >= maxTurns:
-			return
+			return turns
 		case e.ready[Answer].Len() > 0:
 			turns += e.runTask(Answer)
 		case e.deferred.Len() > 0:
@@ -62,7 +67,7 @@ func (e *Engine) run() {
 		case e.ready[Request].Len() > 0:
 			turns += e.runTask(Request)
 		default:
-			return
+			return turns
 		}
 	}
 }
@@ -80,7 +85,7 @@ func (e *Engine) runTask(p Priority) (extraTurns int) {
 
 func (e *Engine) busy() bool {
 	tasks := e.ready[Arrival].Len() + e.ready[Answer].Len() + e.ready[Request].Len()
-	return tasks+e.deferred.Len()+e.errands.Len() > 0 || e.timers.due(e.now)
+	return tasks+e.deferred.Len()+e.errands.Len()+e.visits.Len() > 0 || e.timers.due(e.now)
 }
 
 // Poller looks for doorbells that are plain stores to memory.

@@ -64,8 +64,11 @@ type Share struct {
 	admitted bool // it is this QP's turn, whoever else waits
 }
 
-// Join starts pacing a QP on a port that listens. sender is woken when it may go on.
+// Join starts pacing a QP, if its peer is behind a socket. sender is woken when it may go on.
 func (s *Share) Join(from *Port, peer verbs.GID, sender *engine.Task) {
+	if from.udp == nil || from.Neighbour(peer) != nil {
+		return
+	}
 	sw := from.sw
 	p := sw.pacers[peer]
 	if p == nil {

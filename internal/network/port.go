@@ -93,12 +93,17 @@ func (p *Port) Close() {
 // Plain returns an address as ports know it: not mapped, and without a zone.
 func Plain(a netip.Addr) netip.Addr { return a.Unmap().WithZone("") }
 
-// Neighbour returns the port on the switch that p reaches at gid, or nil. Where
-// several have the address, p's own comes first.
+// Neighbour returns the port on the switch or its trunk that p reaches at gid, or
+// nil. Where several have the address, p's own comes first.
 func (p *Port) Neighbour(gid verbs.GID) (found *Port) {
 	for _, other := range p.sw.byGID[gid] {
 		if other == p || found == nil && other.Transport == p.Transport {
 			found = other
+		}
+	}
+	if found == nil && p.Transport == verbs.RoCE {
+		if far := p.sw.trunk.port(gid); far != nil && far.Transport == verbs.RoCE {
+			return far
 		}
 	}
 	return found
@@ -107,15 +112,15 @@ func (p *Port) Neighbour(gid verbs.GID) (found *Port) {
 // Reach reports whether the way of a RoCE port from src to dst leaves the
 // switch, or else why there is none.
 func (p *Port) Reach(src, dst netip.Addr) (remote bool, err error) {
-	switch {
+	switch to := p.Neighbour(verbs.GIDOf(dst)); {
 	case dst.IsUnspecified():
 		return false, verbs.Errorf(syscall.EINVAL, "the destination GID is zero")
 	case dst.IsMulticast():
 		return false, nil
 	case src.Is4() != dst.Is4():
 		return false, verbs.Errorf(syscall.EINVAL, "source GID %v and destination GID %v are of different IP versions", src, dst)
-	case p.Neighbour(verbs.GIDOf(dst)) != nil:
-		return false, nil
+	case to != nil:
+		return to.sw != p.sw, nil
 	case p.udp == nil:
 		return false, verbs.Errorf(syscall.ETIMEDOUT, "no device here has %v, and %s is private: give it listen= to reach others", dst, p.Device)
 	case src != Plain(p.Listen):

@@ -16,6 +16,7 @@ type Switch struct {
 	Separated func(a, b *Port) bool
 
 	engine *engine.Engine
+	trunk  *Trunk // or nil
 	ports  []*Port
 	byGID  map[verbs.GID][]*Port
 
@@ -44,8 +45,11 @@ func (s *Switch) Idle() bool {
 	return len(s.pacers) == 0 && !slices.ContainsFunc(s.ports, func(p *Port) bool { return len(p.streams)+len(p.listeners) > 0 })
 }
 
-// Has reports whether one of the ports has an address.
-func (s *Switch) Has(addr netip.Addr) bool { return len(s.byGID[verbs.GIDOf(addr)]) > 0 }
+// Has reports whether a port here or on the trunk has an address.
+func (s *Switch) Has(addr netip.Addr) bool {
+	gid := verbs.GIDOf(addr)
+	return len(s.byGID[gid]) > 0 || s.trunk.port(gid) != nil
+}
 
 func (s *Switch) index() {
 	clear(s.byGID)
@@ -58,6 +62,9 @@ func (s *Switch) index() {
 				s.byGID[gid] = append(s.byGID[gid], p)
 			}
 		}
+	}
+	if s.trunk != nil {
+		s.trunk.list(s)
 	}
 }
 
@@ -105,6 +112,12 @@ func (s *Switch) route(b *Burst) {
 		switch to := from.next(&way); {
 		case from.SeparatedFrom(to):
 			from.Counters.Lost += uint64(len(run))
+		case to != nil && to.sw != s && len(run) == b.Len():
+			s.forward(b, to)
+			return
+		case to != nil && to.sw != s:
+			end := b.Len() - len(packets)
+			s.forward(b.Part(end-len(run), end), to)
 		case to != nil && b.Corrupt:
 			to.Counters.Malformed++
 		case to != nil:
