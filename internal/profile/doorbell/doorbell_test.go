@@ -1,11 +1,13 @@
 package doorbell
 
 import (
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"gsiw/cq"
+	"gsiw/internal/arena"
 	"gsiw/internal/engine"
 	"gsiw/internal/profile/dma/dmatest"
 	"gsiw/verbs"
@@ -34,6 +36,38 @@ func TestAWordIsFoundEachTimeUntilRemoved(t *testing.T) {
 	}
 	if rung != [3]int{0, 0, 2} {
 		t.Errorf("the words were rung %v times", rung)
+	}
+}
+
+func TestEachWordOfAWindowIsFound(t *testing.T) {
+	const words = 300
+	a, err := arena.New("test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer a.Close()
+	w, err := NewWindow(engine.NewVirtual(), a, words)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.Empty = 9
+	var added []*Word
+	var rung []int
+	for i := range words {
+		added = append(added, w.Add(func(uint64) { rung = append(rung, i) }))
+	}
+	for i, word := range added {
+		word.word.Store(0)
+		if rung = nil; !w.Poll() || w.Poll() || !slices.Equal(rung, []int{i}) {
+			t.Fatalf("a store to word %d rang %v", i, rung)
+		}
+	}
+	added[1].Remove()
+	for _, word := range added { // all alike, but not empty
+		word.word.Store(0)
+	}
+	if rung = nil; !w.Poll() || len(rung) != words-1 {
+		t.Errorf("%d of %d words were rung", len(rung), words-1)
 	}
 }
 

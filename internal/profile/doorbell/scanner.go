@@ -34,7 +34,7 @@ type Scanner struct {
 	found  bool // since the last Poll
 
 	words  []*Word
-	places []*atomic.Uint64 // of those, apart, so that a poll touches little memory
+	window *Window // or nil
 
 	watches, recent []*Watch
 	woken           []*Watch // idle until just now
@@ -90,10 +90,11 @@ func (s *Scanner) Polls() uint64 { return s.polls }
 
 // Poll reports whether any doorbell was found since the last call.
 func (s *Scanner) Poll() (found bool) {
-	for i, place := range s.places {
-		if place.Load() != s.Empty {
-			s.words[i].Take()
-		}
+	for _, w := range s.words {
+		w.Take()
+	}
+	if s.window != nil {
+		s.window.takeAll()
 	}
 	if now := s.engine.Now(); len(s.watches) > 0 {
 		if now >= s.searchAt {
@@ -113,24 +114,25 @@ func (s *Scanner) Poll() (found bool) {
 type Word struct {
 	// Offset is that in the Region of its Window, if it has one.
 	Offset int
-	window *Window
 
 	scanner *Scanner
 	word    *atomic.Uint64
 	rung    func(value uint64)
-	index   int
 }
 
 // AddWord empties a word, and has rung called with each value that is found there.
 func (s *Scanner) AddWord(word *atomic.Uint64, rung func(value uint64)) *Word {
-	w := &Word{scanner: s, word: word, rung: rung, index: len(s.words)}
-	s.words, s.places = append(s.words, w), append(s.places, word)
+	w := &Word{scanner: s, word: word, rung: rung}
+	s.words = append(s.words, w)
 	w.Clear()
 	return w
 }
 
 // Take looks at the word now. It empties it, as a value may be stored twice.
 func (w *Word) Take() {
+	if w.word.Load() == w.scanner.Empty { // which, unlike a swap, leaves the line in the program's cache
+		return
+	}
 	if value := w.word.Swap(w.scanner.Empty); value != w.scanner.Empty {
 		w.scanner.found = true
 		w.rung(value)
@@ -140,13 +142,12 @@ func (w *Word) Take() {
 // Clear drops a value that has not been taken.
 func (w *Word) Clear() { w.word.Store(w.scanner.Empty) }
 
-// Remove undoes AddWord.
+// Remove undoes AddWord or Window.Add.
 func (w *Word) Remove() {
-	s, last := w.scanner, len(w.scanner.words)-1
-	s.words[w.index], s.places[w.index], s.words[last].index = s.words[last], s.places[last], w.index
-	s.words, s.places = slices.Delete(s.words, last, last+1), s.places[:last]
-	if w.window != nil {
-		w.window.free = append(w.window.free, w.Offset)
+	if s := w.scanner; w.Offset > 0 {
+		s.window.remove(w)
+	} else {
+		s.words = slices.DeleteFunc(s.words, func(other *Word) bool { return other == w })
 	}
 }
 
