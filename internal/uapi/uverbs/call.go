@@ -65,6 +65,10 @@ func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 
 func (c *call) runInside(verb fault.Verb, handler func(*call) error) error {
 	fabric := c.dev.Fabric()
+	// A command reaches a card after the doorbells that were rung before it.
+	if fabric.Poll() {
+		c.unlocked(func() {})
+	}
 	subject := nic.Call{Verb: verb, PID: c.private.Process.PID(), Command: c.private.Process.Name(), Device: c.dev}
 	if q, ok := c.objects[c.target].(*queuePair); ok {
 		subject.QP = q.QP

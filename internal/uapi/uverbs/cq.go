@@ -77,9 +77,7 @@ func (c *call) channel(fd int) (*eventQueue, error) {
 
 func (c *call) resizeCQ(req *resizeCQReq) (resizeCQResp, error) {
 	c.before(req.CQ)
-	// A card would have taken the arms and run the requests that came before this call.
-	c.dev.Fabric().Poll()
-	c.unlocked(func() {})
+	c.unlocked(func() {}) // the requests that it has let go run first
 	q, err := lookup[*completionQueue](c, req.CQ)
 	if err != nil {
 		return resizeCQResp{}, err

@@ -140,6 +140,34 @@ static void check_posts_flush(void)
 	EXPECT_EMPTY(&a);
 }
 
+/* As mckey does, after a pause in which the device has gone idle. */
+static void send_unsignalled_after_a_pause(void)
+{
+	struct request r;
+
+	make_pair();
+	exchange();
+	r = request(IBV_WR_SEND, 8);
+	r.wr.send_flags = 0;
+	post_recv(&b, 7, 8);
+	usleep(100 * 1000);
+	post(&a, &r);
+}
+
+CASE(destroy_does_not_overtake_a_doorbell, "roce")
+{
+	send_unsignalled_after_a_pause();
+	destroy_qp(&a);
+	EXPECT(&b, 7, SUCCESS);
+}
+
+CASE(move_to_error_does_not_overtake_a_doorbell, "roce")
+{
+	send_unsignalled_after_a_pause();
+	move_to(&a, IBV_QPS_ERR);
+	EXPECT(&b, 7, SUCCESS);
+}
+
 CASE(posts_flush_after_a_move_to_error, "")
 {
 	make_pair();
