@@ -83,6 +83,21 @@ func TestNodesHaveTheirOwnNetworkAndShm(t *testing.T) {
 	s.Exec("ip", "-brief", "address").Contains(before)
 }
 
+// Job control would stop a command in another process group that reads the terminal.
+func TestCommandOnANodeReadsTheUsersTerminal(t *testing.T) {
+	t.Parallel()
+	s := clusterSandbox(t)
+	s.WriteFile("remote", `read line; echo "got $line"; ! (: </dev/tty) && test $(cut -d" " -f6 /proc/$$/stat) = $1`)
+	s.WriteFile("local", `: </dev/tty && gsiwd on node1 sh remote $(cut -d" " -f6 /proc/$$/stat)`)
+	s.Exec("sh", "-c", "echo hello | SHELL=/bin/sh script -qec 'gsiwd run --nodes 2 -- sh local' /dev/null").OK().Contains("got hello")
+}
+
+func TestEndOfARunIsNoNewsToItsCommands(t *testing.T) {
+	t.Parallel()
+	clusterSandbox(t).Run("--nodes 4", "sh", "-c", prelude+`
+		for n in 1 2 3; do for i in 1 2 3; do ssh node$n "touch up$n$i; sleep 1000" & await test -e up$n$i; done; done`).OK().Lacks("is down")
+}
+
 func TestNodesTalkOnEveryProfile(t *testing.T) {
 	forEachProvider(t, func(t *testing.T, p provider) {
 		for _, mode := range []clusterMode{nil, withoutNamespaces} {

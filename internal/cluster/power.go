@@ -76,8 +76,10 @@ func (c *Cluster) unplug(nodes []*machine) (err error) {
 // powerOff returns when the nodes' processes have gone, and what they held is released.
 func (c *Cluster) powerOff(nodes []*machine) {
 	for _, m := range nodes {
+		_ = os.Remove(c.dir.socket(m.Name)) // all before any ends: see node.Command.From
+	}
+	for _, m := range nodes {
 		if m.first != nil {
-			_ = os.Remove(c.dir.socket(m.Name))
 			_ = m.first.CloseWrite()
 		}
 	}

@@ -111,7 +111,8 @@ func (r remote) run() (int, error) {
 		}
 	}()
 	status, powered := j.wait(func(unix.Signal) {})
-	if !powered {
+	// If our own node is going down too, as at the end of a run, there is nothing to tell.
+	if _, ours := os.Stat(r.command.From); !powered && ours == nil {
 		return status.Code, fmt.Errorf("%s %w", name, ErrDown)
 	}
 	return status.Code, nil

@@ -44,7 +44,7 @@ type Command struct {
 	Signals   launcher.Inherited
 	// Numbers are those that the descriptors are to have.
 	Numbers []int
-	// Group is a process group to join. With 0 the command leads a new session.
+	// Group is a process group to join. With 0 the command leads a new one, and has no terminal.
 	Group int
 	// From is the socket of the client's node. If that has gone too, the client
 	// has lost power rather than hung up, and the command lives on.
@@ -190,8 +190,8 @@ func (n *node) spawn(client conduit.Conn, c Command, fds []int) (pid int, err er
 	for i, number := range c.Numbers {
 		files[number] = uintptr(fds[i])
 	}
-	args := launcher.Config{Batch: n.Batch, Inherited: c.Signals, Command: c.Args}.Args()
-	attr := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: files, Sys: &syscall.SysProcAttr{Setsid: c.Group == 0, Setpgid: c.Group != 0, Pgid: c.Group}}
+	args := launcher.Config{Batch: n.Batch, NoTerminal: c.Group == 0, Inherited: c.Signals, Command: c.Args}.Args()
+	attr := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: files, Sys: &syscall.SysProcAttr{Setpgid: true, Pgid: c.Group}}
 
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -31,26 +31,31 @@ type Config struct {
 	// either, and a failure is printed and gives the status that a shell would.
 	Filter []byte
 	// Batch asks for SCHED_BATCH.
-	Batch     bool
-	Inherited Inherited
-	Command   []string
+	Batch bool
+	// NoTerminal gives up the controlling terminal, if there is one.
+	NoTerminal bool
+	Inherited  Inherited
+	Command    []string
 }
 
 // Args returns the arguments, from the zeroth, that start a launcher.
 func (c Config) Args() []string {
-	return append([]string{name, strconv.Itoa(c.Socket), hex.EncodeToString(c.Filter), strconv.FormatBool(c.Batch), c.Inherited.String()}, c.Command...)
+	return append([]string{
+		name, strconv.Itoa(c.Socket), hex.EncodeToString(c.Filter), strconv.FormatBool(c.Batch), strconv.FormatBool(c.NoTerminal), c.Inherited.String(),
+	}, c.Command...)
 }
 
 func parse(args []string) (c Config, ok bool) {
-	if len(args) < 6 || args[0] != name {
+	if len(args) < 7 || args[0] != name {
 		return c, false
 	}
-	var errs [4]error
+	var errs [5]error
 	c.Socket, errs[0] = strconv.Atoi(args[1])
 	c.Filter, errs[1] = hex.DecodeString(args[2])
 	c.Batch, errs[2] = strconv.ParseBool(args[3])
-	c.Inherited, errs[3] = ParseInherited(args[4])
-	c.Command = args[5:]
+	c.NoTerminal, errs[3] = strconv.ParseBool(args[4])
+	c.Inherited, errs[4] = ParseInherited(args[5])
+	c.Command = args[6:]
 	return c, errors.Join(errs[:]...) == nil
 }
 
@@ -72,6 +77,9 @@ func init() {
 func (c Config) launch() error {
 	if c.Batch {
 		scheduleAsBatch()
+	}
+	if c.NoTerminal {
+		leaveTerminal()
 	}
 	// In case the front and the supervisor are killed together.
 	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
@@ -102,6 +110,15 @@ func (c Config) launch() error {
 func scheduleAsBatch() {
 	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
 		_ = unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_BATCH, Nice: attr.Nice}, 0)
+	}
+}
+
+// leaveTerminal frees the process from job control, as setsid would. But Linux may share
+// the processors out by session, and a session for each rank of a job starves the device.
+func leaveTerminal() {
+	if tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
+		_ = unix.IoctlSetInt(tty, unix.TIOCNOTTY, 0) // fails only for a terminal that is not ours
+		_ = unix.Close(tty)
 	}
 }
 
