@@ -177,6 +177,18 @@ func TestLoopIsWokenOnlyForAnEarlierDeadline(t *testing.T) {
 	}
 }
 
+func TestOnlyALastingLoadEndsTheSpinning(t *testing.T) {
+	var c cores
+	for _, look := range []struct {
+		after      time.Duration
+		free, want bool
+	}{{time.Second, true, true}, {memory / 2, false, true}, {memory, false, false}, {memory / 4, true, false}, {time.Second, true, true}} {
+		if c.note(c.lookedAt+look.after, look.free); c.free() != look.want {
+			t.Errorf("after %+v, free is %v", look, c.free())
+		}
+	}
+}
+
 func TestRunnableThreadsAreReadFromLoadavg(t *testing.T) {
 	for text, want := range map[string]int{"0.52 18.03 1.00 12/345 6789\n": 12, "": 0, "unknown": 0} {
 		if got := runnable([]byte(text)); got != want {

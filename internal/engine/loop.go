@@ -63,7 +63,7 @@ func (l *loop) run() {
 		}
 		now := e.now
 		eager := len(e.pollers) > 0 && now-l.active < spinTime && end != never
-		if eager && l.cores.free && e.waiting.Load() == 0 {
+		if eager && l.cores.free() && e.waiting.Load() == 0 {
 			end = now
 		}
 		l.sleepEnd = end
