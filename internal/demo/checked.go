@@ -39,6 +39,7 @@ func (p *program) IfLost(func())                                 {}
 func (p *program) PID() int                                      { return 0 }
 func (p *program) Name() string                                  { return "demo" }
 func (p *program) CheckRange(_, _ uint64, _ bool) error          { return nil }
+func (p *program) Pinned() uapi.Process                          { return p }
 func (p *program) Pin(_, _ uint64, _ bool) (verbs.Memory, error) { return p, nil }
 
 // doorbell stands for a post, which is no verb that a rule can name.

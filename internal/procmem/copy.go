@@ -11,12 +11,12 @@ import (
 	"gsiw/verbs"
 )
 
-// direction holds the two system calls that copy one way.
-type direction struct{ byPID, byFile uintptr }
+// direction holds the system calls that copy one way.
+type direction struct{ byPID, byFile, small uintptr }
 
 var (
-	reading = direction{unix.SYS_PROCESS_VM_READV, unix.SYS_PREADV}
-	writing = direction{unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PWRITEV}
+	reading = direction{unix.SYS_PROCESS_VM_READV, unix.SYS_PREADV, unix.SYS_PREAD64}
+	writing = direction{unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PWRITEV, unix.SYS_PWRITE64}
 )
 
 const (
@@ -128,6 +128,17 @@ func copyByFile(mem int, segs []verbs.Segment, dir direction) (int, error) {
 		}
 		return int(n), nil
 	})
+}
+
+// copySmall reports whether it has copied s. The file takes a second copy for each
+// page, but saves the check of our rights, which is a third of a small call by pid.
+func copySmall(mem int, s *verbs.Segment, dir direction) bool {
+	const maxSmall = 4096
+	if len(s.Data) == 0 || len(s.Data) > maxSmall {
+		return false
+	}
+	n, _, _ := unix.Syscall6(dir.small, uintptr(mem), uintptr(unsafe.Pointer(&s.Data[0])), uintptr(len(s.Data)), uintptr(s.Addr), 0, 0)
+	return int(n) == len(s.Data)
 }
 
 // Peek fills b from the memory of the thread tid, which must be stopped in a

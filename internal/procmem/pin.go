@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gsiw/internal/uapi"
 	"gsiw/verbs"
 )
 
@@ -17,6 +18,9 @@ type pinned struct{ *Process }
 
 func (p pinned) Read(segs []verbs.Segment) (int, error)  { return p.access(segs, reading, true) }
 func (p pinned) Write(segs []verbs.Segment) (int, error) { return p.access(segs, writing, true) }
+
+// Pinned implements uapi.Process.
+func (p *Process) Pinned() uapi.Process { return pinned{p} }
 
 // Pin fails where Linux would fail to pin a range for long, and otherwise returns
 // the memory through which to reach it.

@@ -2,7 +2,7 @@
 //
 // There are two ways in. process_vm_readv and process_vm_writev are fast, but
 // name a pid, which may come to mean another program. An open /proc/PID/mem is
-// slower, but is bound to one address space for ever, and can be passed to a
+// slower for all but a small copy, but is bound to one address space for ever, and can be passed to a
 // process that could not have opened it. A Process uses the first way only
 // while the pid is known to be right.
 package procmem
@@ -109,6 +109,9 @@ func (p *Process) access(segs []verbs.Segment, dir direction, force bool) (int, 
 	defer p.mu.RUnlock()
 	if p.mem == nil {
 		return 0, errGone
+	}
+	if force && len(segs) == 1 && copySmall(int(p.mem.Fd()), &segs[0], dir) {
+		return 1, nil
 	}
 	done := 0
 	if len(p.execs) == 0 && !p.byFile.Load() {

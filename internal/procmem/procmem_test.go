@@ -87,6 +87,23 @@ func TestAccess(t *testing.T) {
 	}
 }
 
+func TestSmallCopiesOfPinnedMemory(t *testing.T) {
+	p := openSelf(t, false).Pinned()
+	mem, addr, page := pages(t)
+	want, got := []byte("across two pages"), make([]byte, 16)
+	if _, err := p.Write([]verbs.Segment{{Addr: addr + page - 8, Data: want}}); err != nil || !bytes.HasPrefix(mem[page-8:], want) {
+		t.Errorf("wrote %q: %v", mem[page-8:][:16], err)
+	}
+	if _, err := p.Read([]verbs.Segment{{Addr: addr + page - 8, Data: got}}); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("read %q: %v", got, err)
+	}
+	for _, bad := range []uint64{addr + 3*page - 8, 0, math.MaxUint64} {
+		if n, err := p.Read([]verbs.Segment{{Addr: bad, Data: got}}); n != 0 || !errors.Is(err, unix.EFAULT) {
+			t.Errorf("at %#x, read %d segments: %v", bad, n, err)
+		}
+	}
+}
+
 func TestMerging(t *testing.T) {
 	b := make([]byte, 8)
 	var v vectors

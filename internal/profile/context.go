@@ -44,7 +44,8 @@ type Process interface {
 // Call is the driver-private part of one command. It is valid until the method
 // that was given it returns, but Process may be kept.
 type Call struct {
-	// Process is the caller, whose memory the addresses in a request refer to.
+	// Process is the caller, whose memory the addresses in a request refer to. It is
+	// reached as pinned memory is, so only CheckRange heeds mprotect.
 	Process Process
 	// In is the request. Providers of different versions send different
 	// lengths, which Load takes care of.

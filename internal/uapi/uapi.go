@@ -116,6 +116,8 @@ type Process interface {
 	// Pin is CheckRange for a registration, and also refuses what Linux cannot
 	// pin. It returns the process as a NIC reaches it, which is still a Process.
 	Pin(addr, length uint64, write bool) (verbs.Memory, error)
+	// Pinned is what Pin returns, for rings, which a profile checks by itself.
+	Pinned() Process
 }
 
 // FileID tells open files apart across processes.

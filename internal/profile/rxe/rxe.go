@@ -175,7 +175,11 @@ func (q *sharedQueue) Resize(c *profile.Call, maxWR uint32) (uint32, error) {
 		return 0, err
 	}
 	info, addr := next.info(), profile.Load[modifySRQReq](c.In).MmapInfoAddr
-	if _, err := c.Process.Write([]verbs.Segment{{Addr: addr, Data: profile.Bytes(&info)}}); err != nil {
+	reply := profile.Bytes(&info)
+	if err = c.Process.CheckRange(addr, uint64(len(reply)), true); err == nil {
+		_, err = c.Process.Write([]verbs.Segment{{Addr: addr, Data: reply}})
+	}
+	if err != nil {
 		next.Close()
 		return 0, verbs.Errorf(syscall.EFAULT, "the new ring's offset cannot be written to %#x", addr)
 	}

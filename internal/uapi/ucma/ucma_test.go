@@ -47,6 +47,8 @@ func (*program) PID() int                              { return 1 }
 func (*program) Name() string                          { return "test" }
 func (*program) CheckRange(uint64, uint64, bool) error { return nil }
 
+func (p *program) Pinned() uapi.Process { return p }
+
 func (p *program) Pin(uint64, uint64, bool) (verbs.Memory, error) { return p, nil }
 func (*program) Install(uapi.Backing) (int, error)                { return 0, unix.EMFILE }
 func (*program) Identify(fd int) (uapi.FileID, error)             { return uapi.IdentifyFD(fd) }

@@ -43,7 +43,7 @@ type call struct {
 
 // execute runs a command's handler, and delivers its response.
 func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
-	c.private.Process, c.private.Out = c.caller.Process(), make([]byte, c.driverOut.len)
+	c.private.Process, c.private.Out = c.caller.Process().Pinned(), make([]byte, c.driverOut.len)
 	c.check = c.checker.Begin(c.caller, verb)
 	failure := engine.Get(c.dev.Fabric().Engine, func() error { return c.runInside(verb, handler) })
 	if failure != nil && !c.keepReplies {
@@ -53,7 +53,7 @@ func (c *call) execute(verb fault.Verb, handler func(*call) error) error {
 	if len(c.replies) == 0 {
 		return failure
 	}
-	if n, err := c.private.Process.Write(c.replies); err != nil {
+	if n, err := c.caller.Process().Write(c.replies); err != nil {
 		c.rollBack()
 		return c.malformed(verbs.Errorf(unix.EFAULT, "the response cannot be written to %#x", c.replies[min(n, len(c.replies)-1)].Addr))
 	}

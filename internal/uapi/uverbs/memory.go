@@ -135,7 +135,7 @@ func checkLayout(l *mr.Layout) error {
 }
 
 func (c *call) regMR(req *regMRReq) (resp regMRResp, err error) {
-	l := mr.Layout{Memory: c.private.Process, Addr: req.Start, Length: req.Length, IOVA: req.IOVA}
+	l := mr.Layout{Memory: c.caller.Process(), Addr: req.Start, Length: req.Length, IOVA: req.IOVA}
 	l.Access, err = c.checkAccess(req.Access)
 	if err = cmp.Or(checkOffset(l), err); err != nil {
 		return resp, err
@@ -188,7 +188,7 @@ func (c *call) reregMR(req *reregMRReq) (resp reregMRResp, err error) {
 	}
 	pd, l := &domain{PD: m.PD()}, m.Layout()
 	if req.Flags&reregTranslation != 0 {
-		l.Memory, l.Addr, l.Length, l.IOVA = c.private.Process, req.Start, req.Length, req.IOVA
+		l.Memory, l.Addr, l.Length, l.IOVA = c.caller.Process(), req.Start, req.Length, req.IOVA
 	}
 	if req.Flags&reregAccess != 0 {
 		l.Access, err = c.checkAccess(req.Access)

@@ -88,6 +88,8 @@ func (p *program) Stack() stack.Stack          { return nil }
 func (p *program) Sampler() func() stack.Stack { return p.Stack }
 func (p *program) IfLost(func())               {}
 
+func (p *program) Pinned() uapi.Process { return p }
+
 func (p *program) Pin(addr, length uint64, write bool) (verbs.Memory, error) {
 	return p, p.CheckRange(addr, length, write)
 }
