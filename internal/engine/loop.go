@@ -71,7 +71,7 @@ func (l *loop) run() {
 			l.sleepEnd = 0
 		}
 		e.mu.Unlock()
-		if now-yielded > yieldTime {
+		if now-yielded > yieldTime && end-now < yieldTime {
 			yielded = now
 			runtime.Gosched()
 		}
