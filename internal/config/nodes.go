@@ -20,8 +20,10 @@ type Node struct {
 	Devices []Entry
 }
 
-// hostName leaves room for a suffix such as -eth10 in the 63 bytes of RFC 1123.
-var hostName = regexp.MustCompile(`^[a-z]([a-z0-9-]{0,54}[a-z0-9])?$`)
+// maxHostName leaves room for a suffix such as -eth10 in the 63 bytes of RFC 1123.
+const maxHostName = 56
+
+var hostName = regexp.MustCompile(`^[a-z]([a-z0-9-]*[a-z0-9])?$`)
 
 func nodeName(i int) string { return fmt.Sprint("node", i) }
 
@@ -57,7 +59,7 @@ func (p parser) nodes(f field) (nodes []Node, err error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case !hostName.MatchString(n.Name) || n.Name == "localhost":
+		case len(n.Name) > maxHostName || !hostName.MatchString(n.Name) || n.Name == "localhost":
 			return nil, p.errorAt(item, "nodes: %q cannot be a host name; use up to 56 small letters, digits and hyphens, from a letter, and not localhost", n.Name)
 		case slices.ContainsFunc(nodes, func(other Node) bool { return other.Name == n.Name }):
 			return nil, p.errorAt(item, "nodes: two are named %s", n.Name)

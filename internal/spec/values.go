@@ -28,10 +28,12 @@ func fold(word string) string {
 }
 
 // A name is a file in sysfs, and must fit IBV_SYSFS_NAME_MAX.
-var validName = regexp.MustCompile(`^\w[\w.-]{0,62}$`)
+const maxName = 63
+
+var validName = regexp.MustCompile(`^\w[\w.-]*$`)
 
 func parseName(text string) (string, error) {
-	if !validName.MatchString(text) {
+	if len(text) > maxName || !validName.MatchString(text) {
 		return "", errors.New("a name has up to 63 letters, digits, dots, hyphens and underscores, and starts with neither a dot nor a hyphen")
 	}
 	return text, nil
