@@ -145,26 +145,33 @@ func (q *QP) Answer() {
 
 // Receive takes RoCE packets that are addressed to the QP.
 func (q *QP) Receive(now time.Duration, packets []rocev2.Packet) {
-	for i := range packets {
-		p := &packets[i]
-		if q.cfg.Observer != nil {
-			q.cfg.Observer.Packet(p)
+	for len(packets) > 0 {
+		n := q.receiveMiddles(now, packets)
+		if n == 0 {
+			q.receivePacket(now, &packets[0])
 		}
-		switch {
-		case !q.accepts(p):
-			q.cfg.Counters.Discarded++
-		case p.Opcode.Op().IsResponse():
-			q.commitReceived()
-			q.receiveResponse(now, p)
-		default:
-			q.placeResponses()
-			q.receiveRequest(p)
-		}
+		packets = packets[max(n, 1):]
 	}
 	q.commitReceived()
 	q.placeResponses()
 	q.checkDrained()
 	q.publish()
+}
+
+func (q *QP) receivePacket(now time.Duration, p *rocev2.Packet) {
+	if q.cfg.Observer != nil {
+		q.cfg.Observer.Packet(p)
+	}
+	switch {
+	case !q.accepts(p):
+		q.cfg.Counters.Discarded++
+	case p.Opcode.Op().IsResponse():
+		q.commitReceived()
+		q.receiveResponse(now, p)
+	default:
+		q.placeResponses()
+		q.receiveRequest(p)
+	}
 }
 
 func (q *QP) accepts(p *rocev2.Packet) bool {
