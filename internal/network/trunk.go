@@ -3,6 +3,7 @@ package network
 import (
 	"maps"
 	"sync"
+	"sync/atomic"
 
 	"gsiw/verbs"
 )
@@ -11,24 +12,30 @@ import (
 // each other do not wait for each other. It carries RoCE packets to single ports,
 // and no streams or multicast. The zero value has no switches.
 type Trunk struct {
-	mu    sync.RWMutex
-	ports map[verbs.GID]*Port // of these, other engines may read only the PortConfig
+	mu sync.Mutex // for changes
+	// ports is replaced whole, so that senders share no lock. Of a port, other
+	// engines may read only the PortConfig.
+	ports atomic.Pointer[directory]
 }
 
+type directory map[verbs.GID]*Port
+
 // Join adds a switch that has no ports yet. No address may be on two switches.
-func (t *Trunk) Join(s *Switch) { s.trunk = t }
+func (t *Trunk) Join(s *Switch) {
+	s.trunk = t
+	t.ports.CompareAndSwap(nil, &directory{})
+}
 
 // list replaces what is known of one switch.
 func (t *Trunk) list(s *Switch) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ports == nil {
-		t.ports = map[verbs.GID]*Port{}
+	ports := maps.Clone(*t.ports.Load())
+	maps.DeleteFunc(ports, func(_ verbs.GID, p *Port) bool { return p.sw == s })
+	for gid, owners := range s.byGID {
+		ports[gid] = owners[0]
 	}
-	maps.DeleteFunc(t.ports, func(_ verbs.GID, p *Port) bool { return p.sw == s })
-	for gid, ports := range s.byGID {
-		t.ports[gid] = ports[0]
-	}
+	t.ports.Store(&ports)
 }
 
 // port returns the one that has an address, or nil. So does a nil trunk.
@@ -36,9 +43,7 @@ func (t *Trunk) port(gid verbs.GID) *Port {
 	if t == nil {
 		return nil
 	}
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.ports[gid]
+	return (*t.ports.Load())[gid]
 }
 
 // forward takes over a burst that is all for one QP on another switch.

@@ -94,7 +94,7 @@ func must[T any](v T, err error) T {
 // pairs has that many pairs of hosts on one switch write to each other, from goroutines that sleep while they wait.
 func pairs(n int) trial {
 	return func(t *testing.T) figures {
-		const writes, window = 20000, 16
+		const writes, window = 100000, 16
 		sw := must(device.NewSwitch())
 		defer func() { _ = sw.Close() }()
 		var all sync.WaitGroup
