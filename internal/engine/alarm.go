@@ -8,11 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// alarm is a sleep in the kernel that others can end. Go's own timers are too
-// coarse for naps, and so is the time-out of a poll, which has 50 µs of slack.
-type alarm struct{ timerFD, eventFD int }
+// alarm is a sleep that others can end. It may end early, too.
+type alarm struct {
+	timerFD, eventFD int
+	rung             chan struct{}
+}
 
 func newAlarm() (a alarm, err error) {
+	a.rung = make(chan struct{}, 1)
 	if a.timerFD, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC); err != nil {
 		return a, fmt.Errorf("make the engine's timerfd: %w", err)
 	}
@@ -28,9 +31,23 @@ func (a alarm) ring() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _ = unix.Write(a.eventFD, one[:]) // fails only if a wake-up is pending
+	select {
+	case a.rung <- struct{}{}:
+	default:
+	}
 }
 
-// sleep lasts at most d, which is above 0.
+// rest is sleep for an idle engine, and may be a millisecond late. It is the cheaper,
+// since Go's monitor thread watches the first 10 ms of each system call.
+func (a alarm) rest(d time.Duration) {
+	select {
+	case <-a.rung:
+	case <-time.After(d):
+	}
+}
+
+// sleep lasts for d, which is above 0. Go's own timers are too coarse for naps, and
+// so is the time-out of a poll, which has 50 µs of slack.
 func (a alarm) sleep(d time.Duration) {
 	_ = unix.TimerfdSettime(a.timerFD, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil) // which also clears it
 	fds := [...]unix.PollFd{{Fd: int32(a.eventFD), Events: unix.POLLIN}, {Fd: int32(a.timerFD), Events: unix.POLLIN}}

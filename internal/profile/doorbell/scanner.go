@@ -60,7 +60,7 @@ const (
 	// wakes, this many before it are checked at once.
 	neighbours = 16
 
-	minPause, maxPause = 50 * time.Microsecond, 250 * time.Millisecond
+	minPause, maxPause = 50 * time.Microsecond, time.Second
 
 	// The sweep pays pageCost for each page that it reads, which takes about a
 	// microsecond, and 1 for each further queue there. It earns a page in each
