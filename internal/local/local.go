@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"gsiw/cq"
+	"gsiw/internal/fifo"
 	"gsiw/internal/nic"
 	"gsiw/internal/trace"
 	"gsiw/verbs"
@@ -43,32 +44,32 @@ func (plain) Dump(*trace.Entry) {}
 type SendQueue struct {
 	plain
 	Depth   int
-	posted  []verbs.SendWR
+	posted  fifo.Queue[verbs.SendWR]
 	fetched int
 }
 
 // Post adds a copy of wr.
 func (q *SendQueue) Post(wr verbs.SendWR) error {
-	if len(q.posted)+q.fetched >= q.Depth {
+	if q.posted.Len()+q.fetched >= q.Depth {
 		return verbs.Errorf(syscall.ENOMEM, "the send queue is full at %d requests", q.Depth)
 	}
 	wr.SGEs, wr.Data = slices.Clone(wr.SGEs), slices.Clone(wr.Data)
-	q.posted = append(q.posted, wr)
+	q.posted.Push(wr)
 	return nil
 }
 
 // Fetch implements qp.SendQueue.
 func (q *SendQueue) Fetch(wr *verbs.SendWR) (bool, error) {
-	if len(q.posted) == 0 {
+	if q.posted.Len() == 0 {
 		return false, nil
 	}
-	*wr, q.posted = q.posted[0], q.posted[1:]
+	*wr = q.posted.Pop()
 	q.fetched++
 	return true, nil
 }
 
 // Unfetched implements qp.Backlog.
-func (q *SendQueue) Unfetched() int { return len(q.posted) }
+func (q *SendQueue) Unfetched() int { return q.posted.Len() }
 
 // Retire implements qp.SendQueue.
 func (q *SendQueue) Retire() bool {
@@ -77,39 +78,39 @@ func (q *SendQueue) Retire() bool {
 }
 
 // Reset implements qp.SendQueue.
-func (q *SendQueue) Reset() { q.posted, q.fetched = nil, 0 }
+func (q *SendQueue) Reset() { *q = SendQueue{Depth: q.Depth} }
 
 // RecvQueue holds up to Depth receives. It serves as an SRQ too.
 type RecvQueue struct {
 	plain
 	Depth  int
-	posted []verbs.RecvWR
+	posted fifo.Queue[verbs.RecvWR]
 }
 
 // Post adds a copy of wr.
 func (q *RecvQueue) Post(wr verbs.RecvWR) error {
-	if len(q.posted) >= q.Depth {
+	if q.posted.Len() >= q.Depth {
 		return verbs.Errorf(syscall.ENOMEM, "the receive queue is full at %d requests", q.Depth)
 	}
 	wr.SGEs = slices.Clone(wr.SGEs)
-	q.posted = append(q.posted, wr)
+	q.posted.Push(wr)
 	return nil
 }
 
 // Fetch implements qp.RecvQueue.
 func (q *RecvQueue) Fetch(wr *verbs.RecvWR) (bool, error) {
-	if len(q.posted) == 0 {
+	if q.posted.Len() == 0 {
 		return false, nil
 	}
-	*wr, q.posted = q.posted[0], q.posted[1:]
+	*wr = q.posted.Pop()
 	return true, nil
 }
 
 // Reset implements qp.RecvQueue.
-func (q *RecvQueue) Reset() { q.posted = nil }
+func (q *RecvQueue) Reset() { *q = RecvQueue{Depth: q.Depth} }
 
 // Len implements qp.SharedQueue.
-func (q *RecvQueue) Len() int { return len(q.posted) }
+func (q *RecvQueue) Len() int { return q.posted.Len() }
 
 // Ring is a valid-bit ring together with its consumer.
 type Ring struct {

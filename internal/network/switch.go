@@ -23,9 +23,10 @@ type Switch struct {
 	byLID      map[verbs.LID]*Port // nil for one that has been unplugged
 	groupsMade uint32
 
-	queue   fifo.Queue[*Burst]
-	deliver *engine.Task
-	spare   []*Burst
+	queue     fifo.Queue[*Burst]
+	deliver   *engine.Task
+	spare     []*Burst
+	crossings fifo.Queue[*crossing] // spare ones
 
 	pacers map[verbs.GID]*pacer
 }

@@ -46,17 +46,37 @@ func (t *Trunk) port(gid verbs.GID) *Port {
 	return (*t.ports.Load())[gid]
 }
 
+// crossing is a burst on its way to another switch.
+type crossing struct {
+	burst *Burst
+	to    *Port
+	flow  Flow // a copy, since its QP goes on meanwhile
+
+	deliver, release func() // made once, so that forwarding allocates nothing
+}
+
 // forward takes over a burst that is all for one QP on another switch.
 func (s *Switch) forward(b *Burst, to *Port) {
-	var from *Flow
-	if b.Flow != nil {
-		from = new(*b.Flow) // its QP goes on meanwhile
-	}
-	s.engine.Visit(to.sw.engine, func() {
-		if b.Corrupt {
-			to.Counters.Malformed++
-		} else {
-			to.receive(from, b.Packets)
+	c := s.crossings.Pop()
+	if c == nil {
+		c = &crossing{}
+		c.deliver, c.release = c.arrive, func() {
+			c.burst.Release()
+			c.burst, c.to = nil, nil
+			s.crossings.Push(c)
 		}
-	}, b.Release)
+	}
+	if c.burst, c.to = b, to; b.Flow != nil {
+		c.flow, b.Flow = *b.Flow, &c.flow
+	}
+	s.engine.Visit(to.sw.engine, c.deliver, c.release)
+}
+
+// arrive runs inside the other engine.
+func (c *crossing) arrive() {
+	if c.burst.Corrupt {
+		c.to.Counters.Malformed++
+	} else {
+		c.to.receive(c.burst.Flow, c.burst.Packets)
+	}
 }
