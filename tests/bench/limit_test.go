@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -92,12 +93,15 @@ func must[T any](v T, err error) T {
 }
 
 // pairs has that many pairs of hosts on one switch write to each other, from goroutines that sleep while they wait.
+// They go on for a fixed time, so that neither waits for a slower core.
 func pairs(n int) trial {
 	return func(t *testing.T) figures {
-		const writes, window = 100000, 16
+		const window, period = 16, 500 * time.Millisecond
 		sw := must(device.NewSwitch())
 		defer func() { _ = sw.Close() }()
 		var all sync.WaitGroup
+		var writes atomic.Int64
+		var stop atomic.Bool
 		start := time.Now()
 		for pair := range byte(n) {
 			var qps [2]*device.QP
@@ -114,18 +118,20 @@ func pairs(n int) trial {
 			}
 			write := verbs.SendWR{Opcode: verbs.Write, Flags: verbs.Signaled, SGEs: regions[0].Slice(0, bulkSize), RKey: regions[1].Key()}
 			all.Go(func() {
-				for i := range writes + window {
-					if i >= window && must(cqs[0].Wait(context.Background())).Status != verbs.Success {
+				var posted int64
+				for ; !stop.Load(); posted++ {
+					if posted >= window && must(cqs[0].Wait(context.Background())).Status != verbs.Success {
 						t.Error("a write has failed")
 					}
-					if i < writes {
-						must(0, qps[0].PostSend(write))
-					}
+					must(0, qps[0].PostSend(write))
 				}
+				writes.Add(posted - window)
 			})
 		}
+		time.Sleep(period)
+		stop.Store(true)
 		all.Wait()
-		return figures{value: float64(n*writes*bulkSize) / time.Since(start).Seconds() / 1e9}
+		return figures{value: float64(writes.Load()*bulkSize) / time.Since(start).Seconds() / 1e9}
 	}
 }
 
