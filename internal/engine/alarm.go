@@ -37,8 +37,8 @@ func (a alarm) ring() {
 	}
 }
 
-// rest is sleep for an idle engine, and may be a millisecond late. It is the cheaper,
-// since Go's monitor thread watches the first 10 ms of each system call.
+// rest is a long sleep, and may end a millisecond late. In a system call it would keep
+// other goroutines from its processor, and Go's monitor thread awake, for 10 ms.
 func (a alarm) rest(d time.Duration) {
 	select {
 	case <-a.rung:
@@ -46,9 +46,12 @@ func (a alarm) rest(d time.Duration) {
 	}
 }
 
-// sleep lasts for d, which is above 0. Go's own timers are too coarse for naps, and
-// so is the time-out of a poll, which has 50 µs of slack.
-func (a alarm) sleep(d time.Duration) {
+// nap is a short sleep. Go's own timers are too coarse for it, and so is the time-out
+// of a poll, which has 50 µs of slack.
+func (a alarm) nap(d time.Duration) {
+	if d <= 0 {
+		return
+	}
 	_ = unix.TimerfdSettime(a.timerFD, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil) // which also clears it
 	fds := [...]unix.PollFd{{Fd: int32(a.eventFD), Events: unix.POLLIN}, {Fd: int32(a.timerFD), Events: unix.POLLIN}}
 	if _, _ = unix.Ppoll(fds[:], nil, nil); fds[0].Revents != 0 {

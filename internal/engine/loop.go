@@ -13,8 +13,6 @@ const (
 	napShare = 32
 	// While a core is free, the loop takes no nap for this long after any work.
 	spinTime = 500 * time.Microsecond
-	// After this long without work, a late timer matters less than the cost of waking.
-	idleTime = 100 * time.Millisecond
 	// Go preempts a goroutine that has not yielded for 10 ms. Its monitor thread then
 	// wakes every 20 µs for a while, and takes a core from the programs.
 	yieldTime = 5 * time.Millisecond
@@ -63,8 +61,8 @@ func (l *loop) run() {
 		if end <= e.now && e.waiting.Load() > 0 {
 			end = never // the waiter goes first, and wakes us if work is left
 		}
-		now, idle := e.now, e.now-l.active
-		eager := len(e.pollers) > 0 && idle < spinTime && end != never
+		now := e.now
+		eager := len(e.pollers) > 0 && now-l.active < spinTime && end != never
 		if eager && l.cores.free() && e.waiting.Load() == 0 {
 			end = now
 		}
@@ -73,17 +71,18 @@ func (l *loop) run() {
 			l.sleepEnd = 0
 		}
 		e.mu.Unlock()
-		if now-yielded > yieldTime && end-now < yieldTime {
-			yielded = now
-			runtime.Gosched()
-		}
 		if eager && !found {
 			l.cores.look(now)
 		}
-		if end-now > yieldTime && idle > idleTime {
+		switch {
+		case end-now > yieldTime:
 			l.alarm.rest(end - now)
-		} else if end > now {
-			l.alarm.sleep(end - now)
+		case now-yielded > yieldTime:
+			yielded = now
+			runtime.Gosched()
+			fallthrough
+		default:
+			l.alarm.nap(end - now)
 		}
 	}
 }
