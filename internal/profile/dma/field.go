@@ -1,6 +1,10 @@
 package dma
 
-import "gsiw/internal/trace"
+import (
+	"encoding/binary"
+
+	"gsiw/internal/trace"
+)
 
 // Field is a run of at most 64 bits in a little-endian structure, counted from
 // the lowest bit of its first byte.
@@ -27,6 +31,9 @@ func (f Field) Max() uint64 { return 1<<f.width - 1 }
 // Get returns the field's value in b.
 func (f Field) Get(b []byte) uint64 {
 	b, shift := b[f.low/8:], f.low%8
+	if len(b) >= wordSize && shift+f.width <= 64 {
+		return binary.LittleEndian.Uint64(b) >> shift & f.Max()
+	}
 	v := uint64(b[0]) >> shift
 	for i := uint(1); 8*i < shift+f.width; i++ {
 		v |= uint64(b[i]) << (8*i - shift)
