@@ -3,7 +3,7 @@
 //
 // Other goroutines enter by Do or Post. Every other method is called from inside,
 // that is with the lock held, and so is every callback. What may block, such as
-// a write to a socket or a file, is handed to Outside.
+// a write to a socket or a file, is handed to Outside, and a call for another engine to Visit.
 package engine
 
 import (
