@@ -30,9 +30,6 @@ func TestFullPyverbs(t *testing.T) {
 		if p.unpackaged {
 			t.Skip("the lists are for Debian's rdma-core")
 		}
-		if p.spec == infiniBand {
-			t.Skip("mlx5 has a list for RoCE")
-		}
 		want, got := pyverbsVerdicts(readSource(t, "pyverbs/"+p.spec+".txt")), runPyverbs(t, p)
 		for name, verdict := range want {
 			if !slices.Contains(strings.Split(verdict, "|"), got[name]) {
@@ -52,7 +49,7 @@ func runPyverbs(t *testing.T, p provider) map[string]string {
 	s.Timeout *= 5
 	runner := s.WriteFile("run.py", readSource(t, "pyverbs/run.py"))
 	host, gid := s.Host("--device "+p.spec), "1"
-	if p.iWARP {
+	if p.iWARP || p.spec == infiniBand {
 		gid = "0"
 	}
 	return pyverbsVerdicts(host.Run(runner, "--dev", host.DeviceName(0), "--gid", gid).OK().Stdout)

@@ -46,6 +46,9 @@ func GID(guid uint64) (gid verbs.GID) {
 	return gid
 }
 
+// GUID is the converse of GID.
+func GUID(gid verbs.GID) uint64 { return be.Uint64(gid[8:]) }
+
 // GroupLID returns the LID of a multicast group. Groups may share one, since a
 // port tells them apart by GID.
 func GroupLID(group verbs.GID) verbs.LID {

@@ -119,7 +119,7 @@ func aKey(entry verbs.Key) []byte {
 
 // A command that is refused has a status, and keeps nothing.
 func FuzzFirmware(f *testing.F) {
-	for _, seed := range [][]byte{aCQ, aRMP, aQP, aDCT, aKey(0), command(0x100, nil), command(0x502, map[int]uint32{8: one, 84: 1 << 16}), command(0x50b, map[int]uint32{8: one})} {
+	for _, seed := range [][]byte{aCQ, aRMP, aQP, aDCT, aKey(0), command(0x100, nil), command(0x762, nil), command(0x502, map[int]uint32{8: one, 84: 1 << 16}), command(0x50b, map[int]uint32{8: one})} {
 		f.Add(seed)
 		f.Add(seed[:60])
 	}

@@ -74,6 +74,9 @@ const (
 
 // The parts of commands.
 var (
+	VPortRequestPart = Part{VPortRequest, 8}
+	VPortPart        = Part{VPort, 16}
+
 	CQPart     = Part{CQContext, 16}
 	CQRingPart = Part{Buffer, 80}
 
@@ -100,6 +103,7 @@ var (
 	Nop         = &Command{Opcode: 0x80d, Name: "NOP"}
 	QueryCaps   = &Command{Opcode: 0x100, Name: "QUERY_HCA_CAP"} // whose answer depends on the modifier
 	QueryLAG    = &Command{Opcode: 0x842, Name: "QUERY_LAG"}
+	QueryVPort  = &Command{Opcode: 0x762, Name: "QUERY_HCA_VPORT_CONTEXT", In: []Part{VPortRequestPart}, Out: []Part{VPortPart}}
 	CreateKey   = &Command{Opcode: 0x200, Name: "CREATE_MKEY", In: []Part{KeyPart, KeyListPart}}
 	CreateCQ    = &Command{Opcode: 0x400, Name: "CREATE_CQ", In: []Part{CQPart, CQRingPart}}
 	CreateRMP   = &Command{Opcode: 0x90c, Name: "CREATE_RMP", In: []Part{WQPart}}

@@ -39,6 +39,32 @@ var (
 	CapAtomicSizesDC    = AtomicCaps.bits("atomic_size_dc", 24, 15, 0)
 )
 
+// VPort describes an InfiniBand port.
+var (
+	VPortRequest = layout("port selector", 4)
+	VPortOther   = VPortRequest.bit("other_vport", 0, 31)
+	VPortNum     = VPortRequest.bits("port_num", 0, 19, 16) // 0 on a card with one
+
+	VPort               = layout("vport context", 108)
+	VPortPhysicalState  = VPort.bits("port_physical_state", 32, 15, 12)
+	VPortState          = VPort.bits("port_state", 32, 7, 4)
+	VPortOwnState       = VPort.bits("vport_state", 32, 3, 0)
+	VPortSystemGUID     = VPort.long("system_image_guid", 40)
+	VPortGUID           = VPort.long("port_guid", 48)
+	VPortNodeGUID       = VPort.long("node_guid", 56)
+	VPortLID            = VPort.bits("lid", 96, 31, 16)
+	VPortSubnetTimeout  = VPort.bits("subnet_timeout", 96, 4, 0)
+	VPortManagerLID     = VPort.bits("sm_lid", 100, 31, 16)
+	VPortQKeyViolations = VPort.bits("qkey_violation_counter", 104, 31, 16)
+	VPortPKeyViolations = VPort.bits("pkey_violation_counter", 104, 15, 0)
+)
+
+// The values of VPortState, and those of VPortPhysicalState.
+const (
+	PortDown, PortActive    = 1, 4
+	PortPolling, PortLinkUp = 2, 5
+)
+
 // Buffer says where a ring is: in which UMEM, and at what offset.
 var (
 	Buffer       = layout("ring buffer", 12)
