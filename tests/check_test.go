@@ -67,6 +67,9 @@ var misuses = []misuse{
 	{name: "qkey-differs", code: check.WrongPeer},
 	{name: "qp-access-missing", code: check.AccessDisabled},
 	{name: "no-room-for-grh", code: check.ReceiveTooSmall},
+	{name: "xrc-psn-behind", code: check.PSNMismatch},
+	{name: "xrc-mtu-differs", code: check.MTUMismatch},
+	{name: "xrc-too-many-reads", code: check.TooManyReads},
 
 	{name: "read-then-send", code: check.MissingFence},
 	{name: "atomic-then-send", code: check.MissingFence},

@@ -1,10 +1,12 @@
 package check
 
 import (
+	"cmp"
+	"slices"
+
 	"gsiw/internal/nic"
 	"gsiw/internal/stack"
 	"gsiw/verbs"
-	"slices"
 )
 
 // retryForever is the RNR retry count that never runs out.
@@ -16,8 +18,9 @@ type connection struct {
 	attr      verbs.QPAttr // with the first PSNs
 	connected stack.Stack
 	peer      *queuePair
-	spent     bool // its peer has been reset or destroyed
-	compared  bool // as a sender, with its peer
+	target    *queuePair // in its place on XRC: see findTarget
+	spent     bool       // its peer has been reset or destroyed
+	compared  bool       // as a sender, with its peer
 	sent      bool
 
 	// bare says that the QP was connected with no receive, and has not been seen to
@@ -25,6 +28,9 @@ type connection struct {
 	bare       bool
 	otherPosts uint64
 }
+
+// reliable reports whether the QP's requests are acknowledged by one peer.
+func (q *queuePair) reliable() bool { return q.kind == verbs.RC || q.kind == verbs.XRCSend }
 
 func (q *queuePair) iWARP() bool { return q.device.Model().Transport == verbs.IWARP }
 
@@ -89,9 +95,32 @@ func (q *queuePair) pair() {
 		q.peer, b.peer = b, q
 	} else if b.peer == nil && !q.iWARP() && !q.compared {
 		q.compared = true
-		q.report(WrongPeer, Warning, q.bothEnds(b), "%v is connected to %v, but that is connected to QP %d at %v",
-			q, b, b.attr.DestQPN, b.core.Peer())
+		q.reportTaken(b)
 	}
+}
+
+func (q *queuePair) reportTaken(b *queuePair) {
+	q.report(WrongPeer, Warning, q.bothEnds(b), "%v is connected to %v, but that is connected to QP %d at %v",
+		q, b, b.attr.DestQPN, b.core.Peer())
+}
+
+// findTarget compares a sender of XRC with the receiving QP. That belongs to a domain and to no
+// program, so it is not followed, and is taken as it stands at the sender's first request.
+func (q *queuePair) findTarget() {
+	core, _ := q.named()
+	if core == nil {
+		return
+	}
+	b := &queuePair{subject: q.subject, core: core, kind: core.Config().Type, connection: connection{attr: core.Query()}}
+	if !b.receiving() {
+		return
+	}
+	if back, _ := b.named(); back != q.core {
+		q.reportTaken(b)
+		return
+	}
+	q.target = b
+	q.compareWith(b)
 }
 
 func (q *queuePair) bothEnds(b *queuePair, first ...Site) []Site {
@@ -108,25 +137,36 @@ func (q *queuePair) compare() {
 		b.rq.look()
 		b.bare = b.bare && len(b.rq.waiting) == 0
 	}
-	if q.tooManyReads() && b.attr.Access&(verbs.RemoteRead|verbs.RemoteAtomic) != 0 {
+	q.compareWith(b)
+}
+
+func (q *queuePair) compareWith(b *queuePair) {
+	if q.tooManyReads(b) && b.attr.Access&(verbs.RemoteRead|verbs.RemoteAtomic) != 0 {
 		q.report(TooManyReads, Warning, q.bothEnds(b), "%v has a max_rd_atomic of %d, and its peer, %v, a max_dest_rd_atomic of %d",
 			q, q.attr.MaxRdAtomic, b, b.attr.MaxDestRdAtomic)
 	}
 	if q.iWARP() {
 		return
 	}
-	if q.wrongPSN() {
+	if q.wrongPSN(b) {
 		q.report(PSNMismatch, Warning, q.bothEnds(b), "%v will send from PSN %d, and its peer, %v, expects %d", q, q.attr.SQPSN, b, b.attr.RQPSN)
 	}
 	switch v1, peerV1 := q.onV1(), b.onV1(); {
 	case b.compared: // the rest is the same both ways
-	case q.kind != b.kind:
+	case b.kind != peerKind(q.kind):
 		q.report(WrongPeer, Warning, q.bothEnds(b), "%v is of type %v, and its peer, %v, of type %v", q, q.kind, b, b.kind)
 	case v1 != peerV1:
 		q.report(WrongPeer, Warning, q.bothEnds(b), "of %v and its peer, %v, one has a GID of RoCE v1 and the other of v2", q, b)
 	case q.attr.PathMTU != b.attr.PathMTU:
 		q.report(MTUMismatch, Warning, q.bothEnds(b), "%v has a path MTU of %d, and its peer, %v, of %d", q, q.attr.PathMTU.Bytes(), b, b.attr.PathMTU.Bytes())
 	}
+}
+
+func peerKind(kind verbs.QPType) verbs.QPType {
+	if kind == verbs.XRCSend {
+		return verbs.XRCRecv
+	}
+	return kind
 }
 
 func (q *queuePair) checkGID() {
@@ -141,12 +181,12 @@ func (q *queuePair) checkGID() {
 
 func (q *queuePair) onV1() bool { return q.core.Port().IsV1(int(q.attr.Addr.SGIDIndex)) }
 
-func (q *queuePair) wrongPSN() bool {
-	return q.kind == verbs.RC && !q.iWARP() && q.attr.SQPSN != q.peer.attr.RQPSN
+func (q *queuePair) wrongPSN(b *queuePair) bool {
+	return q.reliable() && !q.iWARP() && q.attr.SQPSN != b.attr.RQPSN
 }
 
-func (q *queuePair) tooManyReads() bool {
-	return q.kind == verbs.RC && q.attr.MaxRdAtomic > q.peer.attr.MaxDestRdAtomic
+func (q *queuePair) tooManyReads(b *queuePair) bool {
+	return q.reliable() && q.attr.MaxRdAtomic > b.attr.MaxDestRdAtomic
 }
 
 // checkAgainstPeer finds a request that makes a disagreement matter.
@@ -161,26 +201,28 @@ func (q *queuePair) checkAgainstPeer(r *request) {
 	}
 	if q.peer == nil && !q.sent && (q.kind == verbs.RC || q.kind == verbs.UC) {
 		q.pair()
+	} else if !q.sent && q.target == nil && q.kind == verbs.XRCSend {
+		q.findTarget()
 	}
-	first, b := !q.sent, q.peer
+	first, b := !q.sent, cmp.Or(q.peer, q.target)
 	if q.sent = true; b == nil || r.Opcode == verbs.LocalInv || r.Opcode == verbs.BindWindow || r.Opcode == verbs.Nop {
 		q.sent = b == nil || !first
 		return
 	}
 	sites := func() []Site { return q.bothEnds(b, at(posted, r.site)) }
-	if first && q.wrongPSN() {
+	if first && q.wrongPSN(b) {
 		q.report(PSNMismatch, Error, sites(), "%v starts at PSN %d, and the peer, %v, expects %d", &r.work, q.attr.SQPSN, b, b.attr.RQPSN)
 	}
 	if mtu := min(q.attr.PathMTU, b.attr.PathMTU); !q.iWARP() && q.attr.PathMTU != b.attr.PathMTU && r.length > uint64(mtu.Bytes()) {
 		q.report(MTUMismatch, Error, sites(), "%v has a path MTU of %d, and the peer, %v, of %d", &r.work, q.attr.PathMTU.Bytes(), b, b.attr.PathMTU.Bytes())
 	}
-	if r.fetches() && q.tooManyReads() && len(q.reads) == int(b.attr.MaxDestRdAtomic)+1 {
+	if r.fetches() && q.tooManyReads(b) && len(q.reads) == int(b.attr.MaxDestRdAtomic)+1 {
 		q.report(TooManyReads, Error, sites(), "%v has %d reads and atomics outstanding, and its peer, %v, takes %d", q, len(q.reads), b, b.attr.MaxDestRdAtomic)
 	}
 	if need, flag := r.right(); r.hasRKey() && !q.iWARP() && b.core.Query().Access&need == 0 {
 		q.report(AccessDisabled, Warning, sites(), "%v needs %s, which the qp_access_flags of the peer, %v, lack", &r.work, flag, b)
 	}
-	if r.takesReceive() {
+	if r.takesReceive() && q.peer != nil {
 		q.checkReceiveWasReady(r)
 	}
 }
@@ -238,7 +280,7 @@ func (q *queuePair) checkDatagram(r *request) {
 
 // checkUnanswered explains a time-out of a QP that has never had a peer.
 func (q *queuePair) checkUnanswered() {
-	if core, here := q.named(); here && core == nil && q.peer == nil && !q.spent && q.kind == verbs.RC {
+	if core, here := q.named(); here && core == nil && q.peer == nil && q.target == nil && !q.spent && q.reliable() {
 		q.report(WrongPeer, Warning, q.sites(at("connected", q.connected)), "%v is connected to QP %d at %v, which does not exist", q, q.attr.DestQPN, q.core.Peer())
 	}
 }

@@ -34,7 +34,7 @@ func (q *queuePair) checkSizes(r *request) {
 		q.report(OverLimit, Warning, r.sites(), "%v is inline, and the QP asked for a max_inline_data of %d", &r.work, q.limits.MaxInline)
 	case !inline && len(r.SGEs) > max(int(q.limits.MaxSendSGE), 1):
 		q.report(OverLimit, Warning, r.sites(), "%v has %d SGEs, and the QP asked for %d", &r.work, len(r.SGEs), q.limits.MaxSendSGE)
-	case r.fetches() && q.kind == verbs.RC && q.attr.MaxRdAtomic == 0:
+	case r.fetches() && q.reliable() && q.attr.MaxRdAtomic == 0:
 		q.report(OverLimit, Warning, r.sites(at("connected", q.connected)), "%v was posted, and max_rd_atomic is 0", &r.work)
 	}
 }

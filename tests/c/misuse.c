@@ -49,6 +49,7 @@ static struct { char name[32]; void (*run)(void); } programs[] = {
 	PROGRAM(qkey_differs), PROGRAM(no_room_for_grh), PROGRAM(read_then_send), PROGRAM(last_byte_polled),
 	PROGRAM(flag_on_other_qp), PROGRAM(flag_between_processes), PROGRAM(read_then_overwrite), PROGRAM(atomic_then_send),
 	PROGRAM(read_then_notify), PROGRAM(forward_on_other_qp), PROGRAM(read_back_on_other_qp),
+	PROGRAM(xrc_psn_behind), PROGRAM(xrc_mtu_differs), PROGRAM(xrc_too_many_reads),
 };
 
 static void too_long(int sig) { (void)sig, _exit(write(2, "timed out\n", 10) < 0 ? 2 : 1); }

@@ -46,6 +46,23 @@ static void qp_access_missing(void) { /* the region has the flag, and the QP doe
 	NEED(!iwarp), create(&a), resources(&b), b.access = fixed ? ALL : 0, CHECK(create_qp(&b)), join(&a, &b), one_write(1);
 }
 
+static void xrc_write(void) { /* from a, through a receiving QP that has b's settings, to b's PD */
+	NEED(dev.device_cap_flags & IBV_DEVICE_XRC);
+	struct ibv_xrcd *domain = ibv_open_xrcd(ctx, &(struct ibv_xrcd_init_attr){ IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT });
+	CHECK(domain), a.type = IBV_QPT_XRC_SEND, create(&a), resources(&b);
+	CHECK(b.srq = ibv_create_srq_ex(ctx, &(struct ibv_srq_init_attr_ex){ .attr = { 1, 1, 0 }, .srq_type = IBV_SRQT_XRC, .pd = pd, .cq = b.rcq,
+		.xrcd = domain, .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_XRCD }));
+	CHECK(b.qp = ibv_create_qp_ex(ctx, &(struct ibv_qp_init_attr_ex){ .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain }));
+	move(&b, IBV_QPS_INIT, NULL), move(&b, IBV_QPS_RTR, &a), move(&a, IBV_QPS_RTR, &b), move(&a, IBV_QPS_RTS, &b);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, 0, 0);
+	OK(ibv_get_srq_num(b.srq, &wr.qp_type.xrc.remote_srqn));
+	memset(a.buf, 1, MSG), post(&a, wr, 0, MSG), done(a.scq), CHECK(all(b.buf, 1, MSG));
+	destroy_qp(&b), OK(ibv_destroy_srq(b.srq)), b.srq = NULL, OK(ibv_close_xrcd(domain));
+}
+static void xrc_psn_behind(void) { a.sq_psn = fixed ? 1000 : 0, xrc_write(); }
+static void xrc_mtu_differs(void) { a.mtu = IBV_MTU_512, b.mtu = fixed ? IBV_MTU_512 : IBV_MTU_1024, xrc_write(); }
+static void xrc_too_many_reads(void) { a.reads = 8, b.reads = fixed ? 8 : 1, xrc_write(); }
+
 static void qkey_differs(void) {
 	b.qkey = fixed ? a.qkey : 8;
 	struct ibv_ah *ah = datagram_pair();
