@@ -38,6 +38,7 @@ const (
 	noteSignal noteKind = iota
 
 	// From the front.
+	noteReady       // it and the keeper now catch signals
 	noteGroupSignal // its whole process group has had one
 	noteAwake       // it has acted on noteStopped, and runs again
 
@@ -68,11 +69,14 @@ func Supervise(supervisor func() int) int {
 	}
 	inherited, _ = FirstSignals()
 	f := frontProcess{signals: make(chan os.Signal, launcher.LastSignal)}
-	keeper.Catch(f.signals)
 	if err := f.start(); err != nil {
 		fmt.Fprintln(os.Stderr, "gsiwd:", err)
 		return ExitFailure
 	}
+	// Catching takes milliseconds, which the others need to start. The keeper answers once it has done the same.
+	keeper.Catch(f.signals)
+	f.keeperHad(0)
+	note{kind: noteReady}.send(f.toSupervisor)
 	go f.forward()
 	return f.mirror()
 }
@@ -153,13 +157,17 @@ func (f *frontProcess) forward() {
 		}
 		for _, sig := range batch {
 			n := note{kind: noteSignal, signal: uint8(sig.(unix.Signal))}
-			seen := []byte{n.signal}
-			if sig != unix.SIGCONT && unix.Send(f.toKeeper, seen, unix.MSG_NOSIGNAL) == nil && readMessage(f.toKeeper, seen) && seen[0] == 1 {
+			if sig != unix.SIGCONT && f.keeperHad(n.signal) {
 				n.kind = noteGroupSignal
 			}
 			n.send(f.toSupervisor)
 		}
 	}
+}
+
+func (f *frontProcess) keeperHad(sig uint8) bool {
+	message := []byte{sig}
+	return unix.Send(f.toKeeper, message, unix.MSG_NOSIGNAL) == nil && readMessage(f.toKeeper, message) && message[0] == 1
 }
 
 // raise has a signal take its default action on this process. None does if we

@@ -53,6 +53,9 @@ func (f *frontLink) run(supervisor func() int) int {
 	unix.CloseOnExec(f.socket)
 	unix.CloseOnExec(f.will)
 	_ = os.WriteFile("/proc/self/comm", []byte("gsiwd"), 0) // in place of "exe"
+	if ready := (note{}); !readMessage(f.socket, bytesOf(&ready)) {
+		return ExitFailure
+	}
 	front = f
 	go f.listen()
 	if code := supervisor(); code != 0 {

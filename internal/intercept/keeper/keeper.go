@@ -30,6 +30,8 @@ const (
 	// echoTime is how long a signal to the group goes on counting as one. The
 	// front may hear of two in turn that we saw together.
 	echoTime = 50 * time.Millisecond
+
+	sigRTMin = 34 // which Go cannot catch; it and the C library own the two below
 )
 
 // Args returns the arguments, from the zeroth, that start a keeper. It then
@@ -48,9 +50,7 @@ func init() {
 	will, _ := strconv.Atoi(os.Args[2])
 	unix.CloseOnExec(socket)
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
-	signals := make(chan os.Signal, 4*launcher.LastSignal)
-	Catch(signals)
-	signal.Notify(signals, JobStops...)
+	launcher.Sigaction(sigRTMin, &launcher.Ignore) // for the supervisor to inherit
 	supervisor, err := startSupervisor()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "gsiwd: start the supervisor:", err)
@@ -58,6 +58,9 @@ func init() {
 	}
 	unix.CloseOnExec(will)
 	DropInherited(true)
+	signals := make(chan os.Signal, 4*launcher.LastSignal)
+	Catch(signals)
+	signal.Notify(signals, JobStops...)
 	go witness(socket, signals)
 
 	var ws unix.WaitStatus
@@ -86,7 +89,6 @@ var JobStops = []os.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU}
 
 // Catch asks for every other signal that may be meant for the command.
 func Catch(signals chan<- os.Signal) {
-	const sigRTMin = 34 // which Go cannot catch; it and the C library own the two below
 	for sig := unix.Signal(1); sig <= launcher.LastSignal; sig++ {
 		switch sig {
 		case unix.SIGCHLD, unix.SIGURG, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, sigRTMin - 2, sigRTMin - 1:
