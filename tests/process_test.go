@@ -73,6 +73,16 @@ func TestSignalsReachCommand(t *testing.T) {
 		SHELL=/bin/sh script -qefc 'exec gsiwd run -- ./command' log`).Exits(3).Contains("rxe0")
 }
 
+// The supervisor must have left the process group before the command's first instruction.
+func TestCommandSignalsItsGroupAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, flags := range []string{"", "--nodes 2"} {
+		harness.New(t).Exec("sh", "-c", `for i in $(seq 20); do
+			setsid -w gsiwd run `+flags+` -- sh -c 'trap "" INT; kill -INT 0; ibv_devices' || exit
+		done`).OK().Contains("rxe0")
+	}
+}
+
 // spinner starts a program that polls for ever, under a shell, and returns
 // the run, the supervisor's pid and the program's.
 func spinner(t *testing.T, s *harness.Sandbox, flags ...string) (run *harness.Process, supervisor, program int) {

@@ -93,6 +93,8 @@ func (c *Cluster) Run(env []string, each bool) (*intercept.Tree, error) {
 	defer func() { _ = null.Close() }()
 	statuses := make(chan intercept.Status, len(names))
 	var jobs []*job
+	c.mu.Lock() // a node that came back now would be in another session than the group
+	defer c.mu.Unlock()
 	err = c.machines.Launch(func(group int, signals launcher.Inherited) (pids []int, err error) {
 		command := node.Command{Args: c.opts.Args, Env: c.environment(env), Signals: signals, Numbers: keeper.Inherited(), Group: group}
 		stdin := unix.Stdin

@@ -58,7 +58,9 @@ func (m Machines) Launch(start func(group int, signals launcher.Inherited) ([]in
 		front.mu.Lock()
 		defer front.mu.Unlock()
 	}
-	pids, err := start(unix.Getpgrp(), inherited)
+	group := unix.Getpgrp()
+	leaveSession()
+	pids, err := start(group, inherited)
 	if err != nil {
 		return err
 	}

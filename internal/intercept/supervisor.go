@@ -123,10 +123,17 @@ func (f *frontLink) pass(sig unix.Signal, toGroup bool) {
 	}
 }
 
-// serve leaves the terminal and the inherited files to the command. The lock is held.
+// leaveSession leaves the terminal and the process group to the command. Call it
+// before the command can run, since its first act may be to signal its group.
+func leaveSession() {
+	if front != nil {
+		_, _ = unix.Setsid()
+	}
+}
+
+// serve leaves the inherited files to the command. The lock is held.
 func (f *frontLink) serve(t *Tree) {
 	f.tree = t
-	_, _ = unix.Setsid()
 	signal.Ignore(unix.SIGPIPE)
 	keeper.DropInherited(false)
 	note{kind: noteStarted}.send(f.socket)

@@ -139,6 +139,7 @@ func (t *Tree) start(kernel uapi.Kernel, opts Options) error {
 	}
 	defer closeFD(socket)
 	t.commands, t.child = []*os.Process{command}, command.Pid
+	leaveSession()
 	liftLimits()
 	if err = t.serve(socket, kernel, opts); err != nil {
 		_ = command.Kill()
