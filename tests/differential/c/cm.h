@@ -23,6 +23,7 @@ struct end {
 	struct end *peer;
 	bool passive;
 	bool muted;      // it is told of no reject or disconnect
+	bool reject_due; // a REJ is on its way to it while it is muted
 	bool bind_tried; // a failed bind may have left it tied to the interface
 	uint32_t qpn;    // given to the peer; made up if it has no QP
 	struct rdma_conn_param offered;

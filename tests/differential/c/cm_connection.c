@@ -17,7 +17,7 @@ static void tell_peer(struct end *e, unsigned phases)
 	struct end *peer = e->peer;
 	if (peer && is_in(peer, phases)) {
 		if (peer->muted)
-			peer->phase = ENDED;
+			peer->phase = ENDED, peer->reject_due = !iwarp;
 		else
 			peer->due++;
 	}

@@ -146,6 +146,16 @@ static bool any_due(void)
 	return false;
 }
 
+// A muted id gets no event for a REJ, but has no attributes for a QP once that has come.
+static void await_reject(struct end *e)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT};
+	int mask;
+	for (int ms = 0; !rdma_init_qp_attr(e->id, &attr, &mask); ms++)
+		must(ms < PATIENCE_MS && !poll(NULL, 0, 1));
+	e->reject_due = false;
+}
+
 void await_events(void)
 {
 	struct pollfd fds[SLOTS];
@@ -159,6 +169,8 @@ void await_events(void)
 				take_event(polled[i]);
 	struct end *e;
 	EACH(e, ends) {
+		if (e->reject_due)
+			await_reject(e);
 		if (*e->seen)
 			line("%s:%s", symbol(&ends, e), e->seen);
 		*e->seen = 0;
